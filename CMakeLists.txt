@@ -1,0 +1,66 @@
+cmake_minimum_required(VERSION 3.24)
+project(gradcheck VERSION 0.1.0 LANGUAGES CXX)
+
+option(GRADCHECK_PYTHON "Build the Python module" ${SKBUILD})
+option(GRADCHECK_WERROR "Treat compiler warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(Threads REQUIRED)
+
+function(gradcheck_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src/cpp/include>
+    PRIVATE ${PROJECT_SOURCE_DIR}/src/cpp)
+  # Without contraction every instruction set rounds alike, so one seed gives one report.
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wshadow -ffp-contract=off>
+    $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${GRADCHECK_WERROR}>>:-Werror>)
+  set_target_properties(${target} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()
+
+add_library(gradcheck STATIC
+  src/cpp/support/array.cpp
+  src/cpp/support/device.cpp
+  src/cpp/support/parallel.cpp
+  src/cpp/support/runtime.cpp
+)
+add_library(gradcheck::gradcheck ALIAS gradcheck)
+gradcheck_configure(gradcheck)
+target_link_libraries(gradcheck PUBLIC Threads::Threads)
+
+# These are compiled once for each instruction set; see src/cpp/kernels/isa.hpp.
+set(gradcheck_kernel_sources
+  src/cpp/kernels/probe_loops.cpp
+)
+
+function(gradcheck_add_isa isa)
+  add_library(gradcheck_${isa} OBJECT ${gradcheck_kernel_sources})
+  gradcheck_configure(gradcheck_${isa})
+  target_compile_definitions(gradcheck_${isa} PRIVATE GRADCHECK_ISA=${isa})
+  target_compile_options(gradcheck_${isa} PRIVATE -O3 -fno-math-errno -fno-trapping-math ${ARGN})
+  target_sources(gradcheck PRIVATE $<TARGET_OBJECTS:gradcheck_${isa}>)
+endfunction()
+
+gradcheck_add_isa(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  gradcheck_add_isa(avx2 -mavx2 -mfma)
+  gradcheck_add_isa(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+endif()
+
+if(GRADCHECK_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 CONFIG REQUIRED)
+  pybind11_add_module(_core NO_EXTRAS
+    src/cpp/bindings/arrays.cpp
+    src/cpp/bindings/module.cpp
+    src/cpp/bindings/runtime.cpp
+  )
+  gradcheck_configure(_core)
+  target_link_libraries(_core PRIVATE gradcheck)
+  install(TARGETS _core LIBRARY DESTINATION gradcheck_ext)
+endif()

@@ -1,0 +1,31 @@
+#include <pybind11/numpy.h>
+
+#include "bindings/bindings.hpp"
+
+namespace gradcheck::python {
+namespace {
+
+DType to_dtype(const py::dtype& dtype) {
+  const auto size = dtype.itemsize();
+  const char kind = dtype.kind();
+  if (kind == 'f' && size == 8) return DType::float64;
+  if (kind == 'f' && size == 4) return DType::float32;
+  if (kind == 'f' && size == 2) return DType::float16;
+  if (kind == 'u' && size == 2) return DType::bfloat16;
+  if (kind == 'i' && size == 8) return DType::int64;
+  if (kind == 'i' && size == 4) return DType::int32;
+  throw py::type_error("arrays of dtype " + py::str(dtype).cast<std::string>() +
+                       " are not supported");
+}
+
+}  // namespace
+
+Array to_array(py::handle object) {
+  if (!py::isinstance<py::array>(object)) throw py::type_error("expected a NumPy array");
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  return {const_cast<void*>(array.data()), to_dtype(array.dtype()),
+          Shape(array.shape(), array.shape() + array.ndim()),
+          Shape(array.strides(), array.strides() + array.ndim())};
+}
+
+}  // namespace gradcheck::python

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <gradcheck/array.hpp>
+
+#include <pybind11/pybind11.h>
+
+namespace gradcheck::python {
+
+namespace py = pybind11;
+
+// Describes a NumPy array's memory without copying it. The caller keeps the array alive, and has
+// made sure that it is aligned and in the machine's byte order. uint16 stands for bfloat16, which
+// NumPy itself lacks.
+Array to_array(py::handle array);
+
+void register_runtime(py::module_& module);
+
+}  // namespace gradcheck::python

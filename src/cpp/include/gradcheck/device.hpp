@@ -1,0 +1,25 @@
+// Memory that the host cannot address, such as a GPU's.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace gradcheck {
+
+using Buffer = std::shared_ptr<void>;
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual Buffer allocate(std::size_t bytes) = 0;
+
+  // Both copies have finished when they return.
+  virtual void download(void* host, const void* device, std::size_t bytes) = 0;
+  virtual void upload(void* device, const void* host, std::size_t bytes) = 0;
+};
+
+// Uninitialised memory on `device`, or on the host if that is null.
+Buffer allocate(Device* device, std::size_t bytes);
+
+}  // namespace gradcheck

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from gradcheck_ext import _core
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=_core.instruction_sets())
+def instruction_set(request):
+    """Runs a test once on each instruction set that this CPU has."""
+    before = _core.instruction_set()
+    _core.set_instruction_set(request.param)
+    yield request.param
+    _core.set_instruction_set(before)
+
+
+@pytest.fixture
+def set_threads():
+    before = _core.num_threads()
+    yield _core.set_num_threads
+    _core.set_num_threads(before)
