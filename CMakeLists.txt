@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(gradcheck VERSION 0.1.0 LANGUAGES CXX)
 
 option(GRADCHECK_PYTHON "Build the Python module" ${SKBUILD})
+option(GRADCHECK_TESTS "Build the C++ tests, which need doctest" OFF)
 option(GRADCHECK_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -28,6 +29,13 @@ add_library(gradcheck STATIC
   src/cpp/support/device.cpp
   src/cpp/support/parallel.cpp
   src/cpp/support/runtime.cpp
+  src/cpp/toolkit/entries.cpp
+  src/cpp/toolkit/equality.cpp
+  src/cpp/toolkit/host_backend.cpp
+  src/cpp/toolkit/layout.cpp
+  src/cpp/toolkit/ops.cpp
+  src/cpp/toolkit/test_data.cpp
+  src/cpp/toolkit/transfer.cpp
 )
 add_library(gradcheck::gradcheck ALIAS gradcheck)
 gradcheck_configure(gradcheck)
@@ -35,6 +43,7 @@ target_link_libraries(gradcheck PUBLIC Threads::Threads)
 
 # These are compiled once for each instruction set; see src/cpp/kernels/isa.hpp.
 set(gradcheck_kernel_sources
+  src/cpp/kernels/ops_loops.cpp
   src/cpp/kernels/probe_loops.cpp
 )
 
@@ -42,7 +51,8 @@ function(gradcheck_add_isa isa)
   add_library(gradcheck_${isa} OBJECT ${gradcheck_kernel_sources})
   gradcheck_configure(gradcheck_${isa})
   target_compile_definitions(gradcheck_${isa} PRIVATE GRADCHECK_ISA=${isa})
-  target_compile_options(gradcheck_${isa} PRIVATE -O3 -fno-math-errno -fno-trapping-math ${ARGN})
+  target_compile_options(gradcheck_${isa} PRIVATE
+    -O3 -fno-math-errno -fno-trapping-math -fopenmp-simd ${ARGN})
   target_sources(gradcheck PRIVATE $<TARGET_OBJECTS:gradcheck_${isa}>)
 endfunction()
 
@@ -58,9 +68,17 @@ if(GRADCHECK_PYTHON)
   pybind11_add_module(_core NO_EXTRAS
     src/cpp/bindings/arrays.cpp
     src/cpp/bindings/module.cpp
+    src/cpp/bindings/ops.cpp
     src/cpp/bindings/runtime.cpp
+    src/cpp/bindings/testing.cpp
+    src/cpp/bindings/via_cpu.cpp
   )
   gradcheck_configure(_core)
   target_link_libraries(_core PRIVATE gradcheck)
   install(TARGETS _core LIBRARY DESTINATION gradcheck_ext)
+endif()
+
+if(GRADCHECK_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
 endif()

@@ -14,5 +14,8 @@ namespace py = pybind11;
 Array to_array(py::handle array);
 
 void register_runtime(py::module_& module);
+void register_ops(py::module_& module);
+void register_testing(py::module_& module);
+void register_via_cpu(py::module_& module);
 
 }  // namespace gradcheck::python

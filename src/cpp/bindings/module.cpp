@@ -4,4 +4,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace gradcheck::python;
   module.doc() = "The C++ core of gradcheck_ext. Private: use the gradcheck_ext package.";
   register_runtime(module);
+  register_ops(module);
+  register_testing(module);
+  register_via_cpu(module);
 }
