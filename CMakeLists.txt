@@ -16,15 +16,39 @@ function(gradcheck_configure target)
   target_include_directories(${target}
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src/cpp/include>
     PRIVATE ${PROJECT_SOURCE_DIR}/src/cpp)
-  # Without contraction every instruction set rounds alike, so one seed gives one report.
+  # Without contraction every instruction set takes the same steps and rounds them alike.
   target_compile_options(${target} PRIVATE
-    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wshadow -ffp-contract=off>
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off>
     $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${GRADCHECK_WERROR}>>:-Werror>)
+  # GCC 12 sees overlap in plain string concatenation (GCC bug 105329).
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>)
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
 
 add_library(gradcheck STATIC
+  src/cpp/engine/bins.cpp
+  src/cpp/engine/blocks.cpp
+  src/cpp/engine/cause.cpp
+  src/cpp/engine/check.cpp
+  src/cpp/engine/claim.cpp
+  src/cpp/engine/cpu_backend.cpp
+  src/cpp/engine/extent.cpp
+  src/cpp/engine/glance.cpp
+  src/cpp/engine/ladder.cpp
+  src/cpp/engine/ledger.cpp
+  src/cpp/engine/numerical_gradient.cpp
+  src/cpp/engine/one_by_one.cpp
+  src/cpp/engine/outputs.cpp
+  src/cpp/engine/prober.cpp
+  src/cpp/engine/proof.cpp
+  src/cpp/engine/region.cpp
+  src/cpp/engine/search.cpp
+  src/cpp/engine/selection.cpp
+  src/cpp/engine/summary.cpp
+  src/cpp/engine/sweep.cpp
+  src/cpp/engine/text.cpp
+  src/cpp/engine/workspace.cpp
   src/cpp/support/array.cpp
   src/cpp/support/device.cpp
   src/cpp/support/parallel.cpp
@@ -67,8 +91,10 @@ if(GRADCHECK_PYTHON)
   find_package(pybind11 CONFIG REQUIRED)
   pybind11_add_module(_core NO_EXTRAS
     src/cpp/bindings/arrays.cpp
+    src/cpp/bindings/check.cpp
     src/cpp/bindings/module.cpp
     src/cpp/bindings/ops.cpp
+    src/cpp/bindings/report.cpp
     src/cpp/bindings/runtime.cpp
     src/cpp/bindings/testing.cpp
     src/cpp/bindings/via_cpu.cpp

@@ -1,1 +1,38 @@
 """Checks hand-written gradients at their real size and in their real precision."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from ._check import GradientError, assert_gradient, check
+from ._gradients import RowSparse
+from ._numerical import numerical_gradient
+from ._policies import Exhaustive, Largest, Sample, Sweep
+from ._report import Finding, Report, Status
+
+if TYPE_CHECKING:
+    from . import ops, testing
+
+__all__ = [
+    "Exhaustive",
+    "Finding",
+    "GradientError",
+    "Largest",
+    "Report",
+    "RowSparse",
+    "Sample",
+    "Status",
+    "Sweep",
+    "assert_gradient",
+    "check",
+    "numerical_gradient",
+    "ops",
+    "testing",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Loaded on first use, to keep the import quick.
+    if name in ("ops", "testing", "torch", "jax"):
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,54 @@
 from typing import Any
 
+from numpy.typing import NDArray
+
+COPY: int
+IN_PLACE: int
+MAPPED: int
+GIVEN: int
+GRAD: int
+VJP: int
+JVP: int
+NO_REDUCTION: int
+SUM: int
+MEAN: int
+SAMPLE: int
+LARGEST: int
+ALL: int
+BFLOAT16: int
+FLOAT16: int
+FLOAT64: int
+
+class Problem:
+    def __init__(
+        self,
+        variables: list[tuple[Any, ...]],
+        claim: int,
+        reduce: int,
+        reads_argument: bool,
+        skip_non_finite_outputs: bool,
+        count_outside: bool,
+        inner_precision: int,
+        /,
+    ) -> None: ...
+
+class Options:
+    def __init__(
+        self,
+        one_by_one: tuple[int, int, float | None, float] | None,
+        rtol: float | None,
+        seed: int,
+        max_evals: int | None,
+        max_memory: int | None,
+        /,
+    ) -> None: ...
+
+def check(problem: Problem, callbacks: object, options: Options, /) -> tuple[Any, ...]: ...
+def numerical_gradient(
+    problem: Problem, callbacks: object, out: list[NDArray[Any]], options: Options, /
+) -> None: ...
+def summary(report: object, /) -> str: ...
+def address(array: NDArray[Any], /) -> int: ...
 def num_threads() -> int: ...
 def set_num_threads(count: int, /) -> None: ...
 def instruction_sets() -> list[str]: ...

@@ -28,4 +28,9 @@ Array to_array(py::handle object) {
           Shape(array.strides(), array.strides() + array.ndim())};
 }
 
+py::object view_of(const Array& array) {
+  // With any base object at all, NumPy does not copy.
+  return py::array_t<double>(array.shape, static_cast<const double*>(array.data), py::none());
+}
+
 }  // namespace gradcheck::python

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gradcheck/array.hpp>
+#include <gradcheck/report.hpp>
 
 #include <pybind11/pybind11.h>
 
@@ -13,6 +14,13 @@ namespace py = pybind11;
 // NumPy itself lacks.
 Array to_array(py::handle array);
 
+// A NumPy view of packed float64 memory that the caller keeps alive.
+py::object view_of(const Array& array);
+
+py::tuple to_python(const Report& report);
+
+void register_check(py::module_& module);
+void register_report(py::module_& module);
 void register_runtime(py::module_& module);
 void register_ops(py::module_& module);
 void register_testing(py::module_& module);

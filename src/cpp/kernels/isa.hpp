@@ -8,7 +8,7 @@
 #ifdef __CUDACC__
 #define GRADCHECK_INLINE __host__ __device__ __forceinline__
 #else
-#define GRADCHECK_INLINE [[gnu::always_inline]] inline
+#define GRADCHECK_INLINE inline __attribute__((always_inline))
 #endif
 
 namespace gradcheck {

@@ -1,0 +1,31 @@
+// Most layers treat the rows of a batch apart. Cutting x and the outputs alike then turns one probe
+// into thousands of tests, each with the noise of its own few outputs. The structure is not
+// assumed: bins are used only where nearly all of them agree with the claim.
+#pragma once
+
+#include "engine/ledger.hpp"
+
+namespace gradcheck {
+
+class Bins {
+ public:
+  // Looks for a cut that fits the prober's last probe, which was along `direction`.
+  static std::optional<Bins> find(Prober& prober, const Direction& direction);
+
+  struct Verdict {
+    double tolerance_per_unit;  // in the worst bin, in units of the leaf's scale
+    std::optional<Region> suspect;
+  };
+
+  // Judges the prober's last probe.
+  Verdict judge(Prober& prober) const;
+
+ private:
+  Bins(Interval entries, Index units, Index group)
+      : entries_(entries), units_(units), group_(group) {}
+
+  Interval entries_;
+  Index units_, group_;
+};
+
+}  // namespace gradcheck

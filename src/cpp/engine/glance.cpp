@@ -1,0 +1,79 @@
+#include "engine/glance.hpp"
+
+namespace gradcheck {
+namespace {
+
+// Several errors can cancel by chance, as likely as the residual is small. Directions are added
+// until the product of their residuals, in gates, is this low.
+constexpr double enough_doubt = 0.01;
+constexpr int most_rounds = 3;
+
+// A residual this many times the noise is searched at once, without a ladder to choose the step.
+constexpr double glaring = 100;
+
+// Outputs that moved under a claim of zero must be explained by more than a gate.
+double gates(const Reading& reading, double gate) {
+  if (!reading.valid || (reading.claim_norm == 0 && !reading.is_flat())) return HUGE_VAL;
+  return (std::abs(reading.residual()) + reading.rounding) / (gate * reading.unit);
+}
+
+bool has_unclaimed_leaf(const Prober& prober, const Region& region) {
+  bool any = false;
+  prober.workspace().for_each_piece(
+      region, [&](std::size_t i, Interval) { any |= prober.claim().rms(i) == 0; });
+  return any && prober.claim().has_entries();
+}
+
+Glance disagreement(Prober& prober, const Direction& direction) {
+  Reading reading = prober.refine();
+  if (prober.secure_claim()) reading = prober.reread();
+  if (!reading.valid || reading.is_flat() || reading.significance() < glaring) return {};
+  return {false, Lead::from(direction, reading)};
+}
+
+}  // namespace
+
+Glance glance_over(Prober& prober, const Region& region, Ledger& ledger) {
+  const Precision type = prober.claim().precision(region);
+  if (type.is_half() || prober.claim().overall_rms() == 0) return {};
+  const double size = prober.usual_size(region);
+  const int least_rounds = type.epsilon < FLT_EPSILON ? 1 : 2;
+
+  // The claim may be redrawn below; resolution is in terms of the plain one.
+  Sensitivity noticed;
+  Reading first;
+  double doubt = 1;
+  for (int round = 0; round < most_rounds && (round < least_rounds || doubt > enough_doubt);
+       ++round) {
+    const Direction direction = prober.random(region);
+    const Reading reading = prober.glance(direction, size);
+    double off = gates(reading, type.gate);
+    if (round == 0 && off <= 1) {
+      first = reading;
+      noticed = sensitivity(prober, reading, 2 * type.gate * reading.unit);
+      if (prober.varies_upstream() && !reading.is_flat()) {
+        ledger.note_sensitivity(prober, noticed);
+        noticed.clear();
+        prober.draw_claim({.balanced = true, .hasty = true});
+        off = std::max(off, gates(prober.reread(), type.gate));
+      }
+    }
+    if (!(off <= 1)) return disagreement(prober, direction);
+    doubt *= reading.is_flat() ? 0 : off;
+  }
+
+  // A leaf with no claim has no scale of its own, and might hide behind the others'.
+  if (!first.is_flat() && has_unclaimed_leaf(prober, region)) {
+    Direction unclaimed = prober.random(region);
+    unclaimed.subset = Subset::unclaimed;
+    const Reading reading = prober.glance(unclaimed, size);
+    if (!reading.valid || std::abs(reading.residual()) > sigmas * reading.rounding) {
+      return disagreement(prober, unclaimed);
+    }
+  }
+  ledger.note_sensitivity(prober, noticed);
+  ledger.saw_signal |= first.claim_norm > 0;
+  return {true, std::nullopt};
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,153 @@
+// Perturbs x, calls the model and turns what comes back into readings.
+#pragma once
+
+#include "engine/claim.hpp"
+#include "engine/outputs.hpp"
+#include "engine/reading.hpp"
+
+namespace gradcheck {
+
+struct OutOfEvaluations {};
+
+class Prober {
+ public:
+  // Evaluates f at x, and refuses outputs that cannot be checked.
+  Prober(const Problem& problem, Model& model, const Options& options, const Coverage& progress);
+
+  const Problem& problem() const { return problem_; }
+  Workspace& workspace() { return workspace_; }
+  const Workspace& workspace() const { return workspace_; }
+  const ClaimedGradient& claim() const { return claim_; }
+  const Outputs& outputs() const { return outputs_; }
+  Index evaluations() const { return evaluations_; }
+
+  std::uint64_t fresh_key() { return derive_key(seed_, keys_++); }
+  Direction random(Region region) { return {std::move(region), fresh_key()}; }
+
+  // Two evaluations, which give no noise estimate beyond rounding; then two more, which do.
+  Reading glance(const Direction& direction, double size);
+  Reading refine();
+  Reading read(const Direction& direction, double size);
+
+  // One evaluation, at this many steps from x.
+  Reading sample(const Direction& direction, double size, double multiple);
+
+  // A glance with all other entries moved a little, which breaks their ties.
+  Reading glance_nudged(const Direction& direction, double size, double nudge);
+
+  // The last probe against the current claim, without evaluating: whole, or with its one leaf and
+  // the outputs cut alike into `units` pieces, `group` of which make a reading.
+  Reading reread();
+  std::vector<Reading> reread(Index units, Index group);
+
+  // Gets the claim, for new upstream weights if it takes any. A `balanced` set is fitted to the
+  // last probe, so that every output is judged on its own scale. `hasty` does not evaluate f at x
+  // first, which a backward pass that reads the state of the last forward pass depends on.
+  struct Redraw {
+    bool balanced = false;
+    bool hasty = false;
+  };
+  void draw_claim(Redraw how);
+  bool takes_upstream() const {
+    return problem_.claim == Claim::vjp || problem_.claim == Claim::jvp;
+  }
+  bool varies_upstream() const { return takes_upstream() && outputs_.size() > 1; }
+
+  // To be called before a disagreement is believed: replaces a claim that haste or f has spoiled.
+  // True if it did.
+  bool secure_claim();
+
+  // The weight of a lone output, by which derivatives are divided for the user; otherwise 1.
+  double lone_upstream() const;
+
+  // Evaluates f at x again. False if it gave something else.
+  bool is_repeatable();
+
+  // Evaluates f where `go` puts x, unless that returns false. Nothing if f raises there, as at the
+  // edge of its domain. `leave` undoes what the workspace does not know of.
+  template <class Go, class Leave>
+  std::optional<std::span<const Array>> try_evaluate(Go go, Leave leave);
+
+  // Whether f might read the caller's array and not the copy that it is given.
+  bool may_ignore(std::size_t leaf) const;
+
+  // Whether f moves at all when the leaf does, selected or not, by however large a step.
+  bool responds_to(std::size_t leaf);
+
+  // The step that balances truncation and rounding, and the least that moves every entry.
+  double usual_size(const Region& region) const;
+  double least_size(const Region& region) const;
+  void forbid_below(double size) { least_size_ = std::max(least_size_, size); }
+
+  DType inner_precision() const;
+  bool has_probed() const { return size_ > 0; }
+  bool claim_is_balanced() const { return claim_is_balanced_; }
+  bool claim_changed_x() const { return claim_changed_x_; }
+  bool f_raised() const { return f_raised_; }
+
+ private:
+  using Motions = std::vector<std::pair<std::size_t, Motion>>;  // by leaf
+
+  std::span<const Array> evaluate();
+  void refuse_bad_outputs() const;
+
+  MoveTask task(std::size_t leaf, const Direction& direction, double size) const;
+  Motions move(const Direction& direction, double size, int point, bool write, bool measure);
+  Motions predict_forward(const Direction& direction, double size, int point);
+  void estimate_forward_claim();
+  bool visit(int point);
+  Reading probe(const Direction& direction, double size, const Stencil& stencil);
+  Reading finish();
+  bool has_moved() const;
+  Reading assemble(const Motions* motions, const Change& change) const;
+
+  const Problem& problem_;
+  Model& model_;
+  const Coverage& progress_;
+  std::optional<Index> max_evals_;
+  std::uint64_t seed_, keys_ = 0;
+  Workspace workspace_;
+  Outputs outputs_;
+  ClaimedGradient claim_;
+  double output_norm_ = 0, least_size_ = 0;
+  Index evaluations_ = 0, claims_ = 0;
+
+  // The last probe.
+  Direction direction_;
+  double size_ = 0;
+  Stencil stencil_;
+  Motions motions_[max_points];
+  std::optional<std::pair<Direction, double>> nudge_;
+  bool valid_ = false;
+
+  bool f_ran_at_x_last_ = true, claim_is_hasty_ = false, copies_claims_ = false;
+  bool claim_is_balanced_ = false, claim_was_secured_ = false, claim_changed_x_ = false,
+       f_raised_ = false;
+};
+
+template <class Go, class Leave>
+std::optional<std::span<const Array>> Prober::try_evaluate(Go go, Leave leave) {
+  std::exception_ptr error;
+  const auto attempt = [&]() -> std::optional<std::span<const Array>> {
+    if (!go()) return std::nullopt;
+    f_ran_at_x_last_ = false;
+    try {
+      return evaluate();
+    } catch (const std::bad_alloc&) {
+      throw;
+    } catch (const std::exception&) {
+      error = std::current_exception();
+      return std::nullopt;
+    }
+  };
+  const auto values = attempt();
+  if (!error || std::exchange(f_raised_, true)) return values;
+
+  // The edge of a domain raises every time, and never at x. Anything else is the user's to see.
+  if (attempt()) std::rethrow_exception(error);
+  leave();
+  is_repeatable();
+  return std::nullopt;
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,19 @@
+// Numbers and places, as reports write them.
+#pragma once
+
+#include "engine/workspace.hpp"
+
+namespace gradcheck {
+
+std::string number(double value, int digits = 6);
+std::string count(Index value);                      // "1,000,000"
+std::string count(Index value, const char* noun);    // "1 entry", "2 entries"
+std::string subscript(const Shape& index);           // "[3, 17]", or nothing for a scalar
+std::string list(const std::vector<Index>& values);  // "3, 17 and 40"
+
+std::string describe(const Workspace& workspace, Index ordinal);  // "x[3, 17]"
+std::string describe(const Workspace& workspace, const Region& region);
+
+std::string closure_advice(const std::string& name);
+
+}  // namespace gradcheck

@@ -1,0 +1,254 @@
+// What a probe does to one entry of x and to one output of f. Backends only loop and add.
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+
+#include "kernels/formats.hpp"
+#include "kernels/random.hpp"
+
+namespace gradcheck {
+
+GRADCHECK_INLINE double larger(double a, double b) { return a > b ? a : b; }
+GRADCHECK_INLINE double smaller(double a, double b) { return a < b ? a : b; }
+GRADCHECK_INLINE bool is_finite(double a) { return fabs(a) <= DBL_MAX; }
+
+// In +-[0.75, 1.25). Far from zero, so that every entry counts; spread out, so that two equal
+// errors cannot cancel.
+GRADCHECK_INLINE double random_weight(std::uint32_t bits) {
+  const float size = same_bits<float>((bits & 0x803fffffu) | 0x3f800000u);
+  return size - same_bits<float>((bits & 0x80000000u) | 0x3e800000u);
+}
+
+// The key under which the entry at `position` draws its bits.
+GRADCHECK_INLINE std::uint64_t key_at(std::uint64_t key, Index position) {
+  return derive_key(key, static_cast<std::uint64_t>(position) >> 32);
+}
+
+enum class Aim : std::int32_t {
+  random,
+  up,       // all by the same amount
+  claim,    // along the claim: shows wrong factors
+  scale,    // along x itself: shows the dropped term of a norm, and keeps ties
+  inward,   // towards zero, and up from it: for a domain that ends at x
+  outward,  // the opposite
+};
+
+enum class Subset : std::int32_t { all, zeros, nonzeros, unclaimed };
+
+struct StepRule {
+  std::uint64_t key = 0;
+  Aim aim = Aim::random;
+  Subset subset = Subset::all;
+  bool relative = false;  // steps follow |x| even below `typical`
+  double size = 0;        // the step as a fraction of the entry's scale
+  double typical = 1;     // the scale of entries that are smaller than this
+  double claim_gain = 0;  // claims of 1 / claim_gain and above get a full step
+  double density = 1;     // the fraction of entries that move
+
+  // The common case, which has its own faster loop.
+  GRADCHECK_INLINE bool is_plain() const {
+    return aim == Aim::random && subset == Subset::all && !relative && density >= 1;
+  }
+};
+
+template <class Format, bool plain>
+GRADCHECK_INLINE double step_of(const StepRule& rule, double x, double claim, std::uint32_t bits) {
+  const double magnitude = fabs(x);
+  double weight = random_weight(bits), scale = larger(magnitude, rule.typical);
+  if constexpr (!plain) {
+    const double away = x > 0 ? 1 : -1;
+    weight = rule.aim == Aim::up ? 1 : weight;
+    weight = rule.aim == Aim::claim ? larger(-1, smaller(1, claim * rule.claim_gain)) : weight;
+    weight = rule.aim == Aim::scale ? away : weight;
+    weight = rule.aim == Aim::inward ? -away * fabs(weight) : weight;
+    weight = rule.aim == Aim::outward ? away * fabs(weight) : weight;
+    scale = (rule.relative & (x != 0)) ? magnitude : scale;
+    const double lot = static_cast<std::int32_t>(bits * 0x9e3779b1u >> 1) * 0x1p-31;
+    const bool rests = ((rule.subset == Subset::zeros) & (x != 0)) |
+                       ((rule.subset == Subset::nonzeros) & (x == 0)) |
+                       ((rule.subset == Subset::unclaimed) & (claim != 0)) | (lot >= rule.density);
+    weight = rests ? 0 : weight;
+  }
+  // A whole number of units in the last place, so that its multiples lie evenly around x.
+  const double length = rounded<Format>(magnitude + fabs(weight) * scale * rule.size) - magnitude;
+  return is_finite(length) ? copysign(length, weight) : 0;
+}
+
+// Writes x + multiple * step, and measures from x + reference * step.
+struct MoveRule {
+  StepRule step;
+  double multiple = 1;
+  double reference = 0;
+  double tangent_gain = 0;  // if not zero, the distance times this is written instead
+};
+
+template <class Format>
+struct Moved {
+  typename Format::Storage value;
+  double distance;  // as it really is after rounding
+};
+
+template <class Format, bool plain>
+GRADCHECK_INLINE Moved<Format> move_entry(const MoveRule& rule, typename Format::Storage stored,
+                                          double claim, std::uint32_t bits) {
+  const double x = Format::widen(stored);
+  const double step = step_of<Format, plain>(rule.step, x, claim, bits);
+  const auto moved = Format::narrow(x + rule.multiple * step);
+  const double difference = Format::widen(moved) - rounded<Format>(x + rule.reference * step);
+  const double distance = step == 0 ? 0 : difference;
+  if constexpr (!plain) {
+    if (rule.tangent_gain != 0) return {Format::narrow(distance * rule.tangent_gain), distance};
+  }
+  return {step == 0 ? stored : moved, distance};
+}
+
+// Sums over the entries that moved, of claim g and distance d.
+struct Motion {
+  double claimed = 0;          // g d
+  double claimed_squares = 0;  // (g d)^2
+  double squares = 0;          // d^2
+  double shortest = HUGE_VAL;  // least non-zero |d|
+
+  GRADCHECK_INLINE static Motion of(double claim, double distance) {
+    const double claimed = distance == 0 ? 0 : claim * distance;
+    return {claimed, claimed * claimed, distance * distance,
+            distance == 0 ? HUGE_VAL : fabs(distance)};
+  }
+  GRADCHECK_INLINE void add(const Motion& other) {
+    claimed += other.claimed;
+    claimed_squares += other.claimed_squares;
+    squares += other.squares;
+    shortest = smaller(shortest, other.shortest);
+  }
+};
+
+// Sums over an array's finite values, and a count of the others.
+struct Survey {
+  double squares = 0;
+  double sum = 0;
+  double nonzero = 0;
+  double non_finite = 0;
+  double largest = 0;
+
+  GRADCHECK_INLINE static Survey of(double value) {
+    const double finite = is_finite(value) ? value : 0;
+    return {finite * finite, finite, finite != 0 ? 1. : 0., is_finite(value) ? 0. : 1.,
+            fabs(finite)};
+  }
+  GRADCHECK_INLINE void add(const Survey& other) {
+    squares += other.squares;
+    sum += other.sum;
+    nonzero += other.nonzero;
+    non_finite += other.non_finite;
+    largest = larger(largest, other.largest);
+  }
+};
+
+constexpr int max_points = 4;
+
+// Weights on an output's differences from its value at x, at up to four points along a step.
+struct Stencil {
+  int points = 0;
+  double multiples[max_points] = {};
+  double slope[max_points] = {};  // the change over two steps
+  double bend[max_points] = {};   // zero for a parabola: truncation error, and noise
+  double gap[max_points] = {};    // zero for a cubic: the gap of a kink, and noise
+};
+
+struct CompareRule {
+  Stencil stencil;
+  double rounding = 0;  // the spread of an output's rounding error, relative to the output
+  double tiny = 0;      // outputs below this are rounded as coarsely as it is
+};
+
+// One output along one step.
+struct Response {
+  double slope, bend, gap;
+  double swing;     // the largest difference from its value at x
+  double rounding;  // the spread of one evaluation's rounding error
+};
+
+template <int points>
+GRADCHECK_INLINE Response respond(const CompareRule& rule, double base, const double* values) {
+  Response response{0, 0, 0, 0, 0};
+  for (int k = 0; k < points; ++k) {
+    // An output that is not finite at x has no derivative, and is left out.
+    const double difference = is_finite(base) ? values[k] - base : 0;
+    response.slope += rule.stencil.slope[k] * difference;
+    response.bend += rule.stencil.bend[k] * difference;
+    response.gap += rule.stencil.gap[k] * difference;
+    response.swing = larger(response.swing, fabs(difference));
+  }
+  const double magnitude = (is_finite(base) ? fabs(base) : 0) + response.swing / 2;
+  response.rounding = rule.rounding * larger(magnitude, rule.tiny);
+  return response;
+}
+
+// Sums over the outputs' responses, each times its upstream weight.
+struct Change {
+  double slope = 0, bend = 0, gap = 0;
+  double bend_squares = 0, gap_squares = 0, swing_squares = 0;
+  double rounding_squares = 0;        // of the outputs that moved
+  double kink = 0, kink_squares = 0;  // the part of |gap| that rounding cannot explain
+  double moved = 0;                   // how many did
+  double resting = 0;                 // the coarsest rounding among those that did not
+
+  GRADCHECK_INLINE static Change of(const Response& response, double upstream) {
+    constexpr double widest_rounding_gap = 12;  // three standard deviations of a noisy gap
+    const bool moves = response.swing * upstream != 0;
+    const double bend = upstream * response.bend, gap = upstream * response.gap;
+    const double swing = upstream * response.swing, rounding = fabs(upstream) * response.rounding;
+    const double kink = larger(fabs(gap) - widest_rounding_gap * rounding, 0);
+    return {upstream * response.slope,
+            bend,
+            gap,
+            bend * bend,
+            gap * gap,
+            swing * swing,
+            moves ? rounding * rounding : 0,
+            kink,
+            kink * kink,
+            moves ? 1. : 0.,
+            moves ? 0 : rounding};
+  }
+  GRADCHECK_INLINE void add(const Change& other) {
+    slope += other.slope;
+    bend += other.bend;
+    gap += other.gap;
+    bend_squares += other.bend_squares;
+    gap_squares += other.gap_squares;
+    swing_squares += other.swing_squares;
+    rounding_squares += other.rounding_squares;
+    kink += other.kink;
+    kink_squares += other.kink_squares;
+    moved += other.moved;
+    resting = larger(resting, other.resting);
+  }
+};
+
+struct UpstreamRule {
+  std::uint64_t key = 0;
+  double constant = 0;  // if not zero, every weight is this
+
+  // To judge each output on its own scale: those that are rougher than `roughest` are left out,
+  // and those that swing less than `swing` are raised towards it, by at most `boost`.
+  bool balanced = false;
+  double roughest = HUGE_VAL;
+  double swing = 0;
+  double boost = 1;
+};
+
+template <class Format>
+GRADCHECK_INLINE double upstream_of(const UpstreamRule& rule, double base, const Response& response,
+                                    std::uint32_t bits) {
+  double weight = random_weight(bits);
+  constexpr double digits_kept = 1e9;  // rounding is never raised to within this of the swing
+  const double gain = rule.swing / (response.swing + digits_kept * response.rounding + DBL_MIN);
+  weight *= response.swing > 0 ? larger(1, smaller(rule.boost, gain)) : 1;
+  weight = fabs(response.bend) + fabs(response.gap) > rule.roughest ? 0 : weight;
+  weight = rule.constant != 0 ? rule.constant : rounded<Format>(weight);
+  return is_finite(base) ? weight : 0;
+}
+
+}  // namespace gradcheck

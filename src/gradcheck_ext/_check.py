@@ -1,0 +1,112 @@
+"""check and assert_gradient."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
+
+from . import _claims, _core, _engine
+from ._function import Function
+from ._policies import Policy, engine_options
+from ._report import Report, Status, from_engine
+from ._variables import Inputs
+
+
+class GradientError(AssertionError):
+    """A gradient did not pass. `report` says why."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+
+def check(
+    f: Callable[..., Any],
+    x: Any,
+    grad: Any = None,
+    *,
+    vjp: Callable[..., Any] | None = None,
+    jvp: Callable[..., Any] | None = None,
+    jac: Any = None,
+    hvp: Callable[..., Any] | None = None,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    examples: Iterable[Any] | None = None,
+    reduce: Literal["mean", "sum"] | None = None,
+    rows: Any = None,
+    cols: Any = None,
+    wrt: Any = None,
+    policy: Policy | None = None,
+    inplace: bool = False,
+    order: int = 1,
+    conjugate: bool | None = None,
+    rtol: float | None = None,
+    seed: int = 0,
+    max_evals: int | None = None,
+    max_memory: int | None = None,
+) -> Report:
+    """Checks a claimed derivative of `f` at `x`, and says where and why it is wrong.
+
+    `x` is a number, an array, or nested dicts, lists and tuples of them. The claim is one of:
+
+    - `grad`: the gradient of a scalar f, shaped like x; or a function `grad(x)`; or True if f
+      returns `(value, gradient)`. Its arrays may be None, `RowSparse` or SciPy sparse.
+    - `vjp(x, u)`: the gradient of `sum(u * f(x))`.
+    - `jvp(x, v)`: the derivative of f along v.
+    - `jac`: the Jacobian, or a function of x that returns it.
+
+    x is never written unless `inplace` is set, and then it is put back bit for bit.
+    docs/api.md describes the other keywords.
+    """
+    if order not in (1, 2):
+        raise ValueError(f"order is {order!r}; it must be 1 or 2")
+    inputs = Inputs(x, wrt=wrt, rows=rows, cols=cols, inplace=inplace)
+    conjugate = inputs.conjugate if conjugate is None else conjugate
+    function = Function(
+        f,
+        inputs,
+        args=args,
+        kwargs=kwargs,
+        examples=examples,
+        reduce=reduce,
+        returns_gradient=grad is True,
+    )
+    claims = _claims.first_order(function, conjugate, grad=grad, vjp=vjp, jvp=jvp, jac=jac)
+    if order == 2 or hvp is not None:
+        claims.append(_claims.second_order(claims[0], hvp))
+
+    report = None
+    for claim in claims:
+        calls = claim.function.calls_per_evaluation
+        budget = claim.function.budget(max_evals, spent=0 if report is None else report.evaluations)
+        options = engine_options(policy, rtol, seed, budget, max_memory)
+        result = _engine.run(claim, _core.check, options)
+        paths = [variable.path for variable in inputs.variables]
+        report = _merged(report, from_engine(result, paths, conjugate, calls), claim, len(claims))
+        if not report:
+            break
+    assert report is not None
+    return report
+
+
+def _merged(passed: Report | None, report: Report, claim: _claims.Claim, claims: int) -> Report:
+    """The report on one more claim, after those that have passed."""
+    if claims == 1:
+        return report
+    notes = report.notes if report else [*report.notes, f"This is about {claim.subject}."]
+    if passed is None:
+        return dataclasses.replace(report, notes=notes)
+    return dataclasses.replace(
+        report,
+        resolution=max(passed.resolution, report.resolution),
+        notes=list(dict.fromkeys(passed.notes + notes)),
+        evaluations=passed.evaluations + report.evaluations,
+    )
+
+
+def assert_gradient(f: Callable[..., Any], x: Any, grad: Any = None, **options: Any) -> Report:
+    """Like `check`, but raises `GradientError` unless the gradient passes."""
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    report = check(f, x, grad, **options)
+    if report.status != Status.PASS:
+        raise GradientError(report)
+    return report

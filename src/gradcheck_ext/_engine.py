@@ -1,0 +1,30 @@
+"""Handing a claim and its inputs to the C++ engine."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from . import _core
+from ._claims import Claim
+
+T = TypeVar("T")
+
+
+def run(claim: Claim, job: Callable[..., T], *arguments: Any, count_outside: bool = True) -> T:
+    variables: list[Any] = [variable.for_engine() for variable in claim.inputs.variables]
+    problem = _core.Problem(
+        variables,
+        claim.kind,
+        claim.function.reduction,
+        claim.reads_argument,
+        claim.reads_argument,
+        count_outside,
+        claim.inner_precision,
+    )
+    try:
+        # Probes leave the domain of f on purpose, and NaN is how they find out.
+        with np.errstate(all="ignore"):
+            return job(problem, claim, *arguments)
+    finally:
+        claim.inputs.write_through()

@@ -1,0 +1,136 @@
+"""Calling f: its extra arguments, its examples, and the arrays that it returns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._arrays import Array, plain, real_view
+from ._frameworks import framework_of
+from ._policies import whole_number
+from ._trees import Tree, flatten
+from ._variables import Inputs
+
+_REDUCTIONS = {None: _core.NO_REDUCTION, "sum": _core.SUM, "mean": _core.MEAN}
+
+
+class Function:
+    """`evaluate` calls f at the engine's current point, and `flatten` reads what it returned."""
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        inputs: Inputs,
+        *,
+        args: Any,
+        kwargs: Mapping[str, Any] | None,
+        examples: Iterable[Any] | None,
+        reduce: str | None,
+        returns_gradient: bool = False,
+    ) -> None:
+        if not callable(f):
+            raise TypeError(f"f is a {type(f).__name__}; it must be a function of x")
+        if reduce not in (None, "sum", "mean"):
+            raise ValueError(f"reduce is {reduce!r}; it must be 'mean', 'sum' or None")
+        self.inputs = inputs
+        self.examples = None if examples is None else list(examples)
+        if self.examples == []:
+            raise ValueError("examples is empty; give at least one, or leave it out")
+        self.reduce = reduce or ("mean" if self.examples else None)
+        self.reduction = _REDUCTIONS[self.reduce]
+        self.calls_per_evaluation = len(self.examples or [None])
+        self.gradients: list[Any] = []  # that f returned in its last evaluation
+        self._f, self._returns_gradient = f, returns_gradient
+        self._args = tuple(args) if isinstance(args, tuple | list) else (args,)
+        self._kwargs = dict(kwargs or {})
+        self._outputs: tuple[Tree, list[np.dtype[Any] | None]] | None = None
+
+        self.evaluate: Callable[[], Any] = self._evaluate
+        if inputs.is_one_array and not self.examples and not returns_gradient:
+            self.evaluate = partial(f, inputs.current(), *self._args, **self._kwargs)
+
+    def call(self, function: Callable[..., Any], *extra: Any) -> Any:
+        return function(self.inputs.current(), *extra, *self._args, **self._kwargs)
+
+    def budget(self, max_evals: int | None, spent: int = 0) -> int | None:
+        """How many evaluations the engine may ask for, given a limit on the calls of f."""
+        if max_evals is None:
+            return None
+        calls = self.calls_per_evaluation
+        if whole_number("max_evals", max_evals) < calls:
+            raise ValueError(f"max_evals is {max_evals}, but f at x alone takes {calls}; raise it")
+        return max(1, (int(max_evals) - spent) // calls)
+
+    def of(self, other: Callable[..., Any]) -> "Function":
+        """Another function of the same x and extra arguments."""
+        extras: dict[str, Any] = {"args": self._args, "kwargs": self._kwargs}
+        return Function(other, self.inputs, examples=None, reduce=None, **extras)
+
+    def _evaluate(self) -> Any:
+        self.gradients = []
+        if not self.examples:
+            return self._value(self.call(self._f))
+        losses = []
+        for example in self.examples:
+            loss = _floats(self._value(self.call(self._f, example)))
+            if loss is None or loss.size != 1:
+                got = "no float" if loss is None else f"shape {loss.shape}"
+                raise ValueError(
+                    f"f returned {got} for an example; with examples=, return one loss"
+                )
+            losses.append(loss.flatten())  # a copy, since f may reuse its buffer
+        return np.concatenate(losses)
+
+    def _value(self, result: Any) -> Any:
+        if not self._returns_gradient:
+            return result
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(
+                f"grad=True, but f returned a {type(result).__name__}; return (value, gradient)"
+            )
+        # The next example may refill the same buffer.
+        self.gradients.append(deepcopy(result[1]) if self.examples else result[1])
+        return result[0]
+
+    def flatten(self, result: Any) -> list[Array]:
+        tree = flatten(result, "the output of f")
+        views = [_floats(leaf, alone=tree.spec is None) for leaf in tree.leaves]
+        if self._outputs is None:
+            self._outputs = (tree, [None if view is None else view.dtype for view in views])
+        return [real_view(plain(view)) for view in views if view is not None]
+
+    def upstream(self, weights: Sequence[Array], conjugate: bool, scatter: bool) -> Any:
+        """The engine's weights in the structure and the types of the output of f."""
+        assert self._outputs is not None
+        tree, dtypes = self._outputs
+        remaining = iter(weights)
+        leaves = []
+        for leaf, dtype in zip(tree.leaves, dtypes, strict=True):
+            if dtype is None:
+                leaves.append(None)
+                continue
+            values = next(remaining)
+            if dtype.kind == "c":
+                values = values.view(np.complex128)[..., 0]
+                values = values if conjugate else values.conj()
+            copy = _scattered(values.shape, dtype) if scatter else np.empty(values.shape, dtype)
+            copy[...] = values
+            leaves.append(framework_of(leaf).like(copy, leaf))
+        return tree.rebuild(leaves)
+
+
+def _floats(value: Any, alone: bool = True) -> Array | None:
+    # A loss such as max(0, margin) is a Python int wherever it is zero.
+    if alone and type(value) is int:
+        value = float(value)
+    return framework_of(value).view(value)
+
+
+def _scattered(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Memory that is not C-contiguous, as upstream gradients often are not."""
+    if sum(extent > 1 for extent in shape) > 1:
+        return np.empty(shape, dtype, order="F")
+    return np.zeros((*shape, 2), dtype)[..., 0]

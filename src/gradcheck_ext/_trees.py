@@ -1,0 +1,90 @@
+"""Nested inputs, outputs and gradients: their leaves, and the paths that name them."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Path = tuple[Hashable, ...]
+
+MAX_DEPTH = 100
+
+
+class Tree(NamedTuple):
+    paths: Sequence[Path]
+    leaves: Sequence[Any]
+    rebuild: Callable[[Iterable[Any]], Any]
+    spec: Any  # optree's; None for a lone leaf
+
+
+def _only(leaves: Iterable[Any]) -> Any:
+    return next(iter(leaves))
+
+
+def is_vector(node: object) -> bool:
+    """Whether this is a list of plain numbers with a float among them."""
+    return (
+        type(node) is list
+        and all(isinstance(item, int | float | complex) for item in node)
+        and any(isinstance(item, float | complex) for item in node)
+    )
+
+
+def flatten(tree: Any, argument: str) -> Tree:
+    if isinstance(tree, np.ndarray | np.generic | float):
+        return Tree(((),), (tree,), _only, None)
+    import optree  # most checks are of one array, and need not pay for this import
+
+    too_deep = f"{argument} is nested more than {MAX_DEPTH} levels deep, or contains itself"
+    try:
+        paths, leaves, spec = optree.tree_flatten_with_path(tree, is_vector, none_is_leaf=True)
+    except RecursionError:
+        raise ValueError(f"{too_deep}; flatten it") from None
+    if max(map(len, paths), default=0) > MAX_DEPTH:
+        raise ValueError(f"{too_deep}; flatten it")
+    return Tree(paths, leaves, spec.unflatten, None if spec.is_leaf() else spec)
+
+
+def label(root: str, path: Path) -> str:
+    return root + "".join([f"[{key!r}]" for key in path])
+
+
+def align(like: Tree, other: Any, argument: str) -> list[Any]:
+    """What `other` holds for each leaf of `like`: None where it has None or lacks the key."""
+    if like.spec is None:
+        return [other]
+    try:
+        return list(like.spec.flatten_up_to(other))
+    except ValueError:
+        return list(_align(like.spec, other, argument, ()))
+
+
+def _align(spec: Any, other: Any, argument: str, path: Path) -> Iterator[Any]:
+    if spec.is_leaf() or other is None:
+        yield from [other] * spec.num_leaves
+        return
+    keys, here, there = spec.entries(), label(argument, path), label("x", path)
+    fields = getattr(spec.type, "_fields", None)
+    if isinstance(other, Mapping):
+        names = fields or keys
+        if extra := other.keys() - set(names):
+            raise ValueError(
+                f"{here} has the key {extra.pop()!r}, which {there} lacks; "
+                f"{argument} must have the structure of x"
+            )
+        children = [other.get(name) for name in names]
+    elif not issubclass(spec.type, Mapping) and _length(other) == len(keys):
+        children = list(other)
+    else:
+        length = "" if _length(other) is None else f" of length {_length(other)}"
+        raise ValueError(
+            f"{here} is a {type(other).__name__}{length}, but {there} is a {spec.type.__name__} "
+            f"of length {len(keys)}; {argument} must have the structure of x"
+        )
+    for key, child_spec, child in zip(keys, spec.children(), children, strict=True):
+        yield from _align(child_spec, child, argument, (*path, key))
+
+
+def _length(node: object) -> int | None:
+    sized = isinstance(node, list | tuple) or (isinstance(node, np.ndarray) and node.ndim > 0)
+    return len(node) if sized else None  # type: ignore[arg-type]

@@ -1,0 +1,184 @@
+"""x as the engine sees it: one variable for each distinct array, and memory for f to read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._arrays import Array, is_plain, plain, real_view
+from ._frameworks import framework_of
+from ._indices import Indices, chosen_leaves, per_leaf
+from ._trees import Path, flatten, label
+
+
+@dataclass(slots=True)
+class Variable:
+    path: Path
+    name: str
+    leaves: list[int]  # more than one if it is tied
+    x: Array
+    work: Array
+    access: int
+    checked: bool = False
+    rows: Indices | None = None
+    cols: Indices | None = None
+    tangent: Array | None = None
+
+    def for_engine(self) -> tuple[Any, ...]:
+        tangent = None if self.tangent is None else real_view(self.tangent)
+        return (
+            self.name,
+            real_view(self.x),
+            real_view(self.work),
+            self.access,
+            self.x.dtype.kind == "c",
+            self.checked,
+            self.rows,
+            self.cols,
+            tangent,
+        )
+
+
+class Inputs:
+    def __init__(self, x: Any, *, wrt: Any, rows: Any, cols: Any, inplace: bool) -> None:
+        self.tree = flatten(x, "x")
+        self.variables: list[Variable] = []
+        self._given = list(self.tree.leaves)
+        self._lenders: list[tuple[int, Callable[[], Any]]] = []
+        self._mirrors: list[tuple[Array, Array]] = []
+
+        views = [framework_of(leaf).view(leaf) for leaf in self.tree.leaves]
+        inexact = [number for number, view in enumerate(views) if view is not None]
+        if not inexact:
+            raise ValueError(
+                f"there is nothing to differentiate: x ({_kind(x)}) holds no float or complex "
+                "values; integers pass through, so write 3.0 for 3, or use astype(float)"
+            )
+        checked = chosen_leaves(wrt, self.tree, inexact)
+        self.conjugate = framework_of(self.tree.leaves[checked[0]]).conjugate
+
+        owners: dict[int, Variable] = {}
+        for numbers in _group_tied(views, inexact):
+            view = views[numbers[0]]
+            assert view is not None
+            self.variables.append(self._make_variable(numbers, view, inplace))
+            owners.update(dict.fromkeys(numbers, self.variables[-1]))
+        for number in checked:
+            owners[number].checked = True
+        for argument, indices in (("rows", rows), ("cols", cols)):
+            if indices is not None:
+                self._restrict(argument, per_leaf(indices, self.tree, checked, argument), owners)
+        if inplace:
+            _refuse_overlap([one for one in self.variables if one.access == _core.IN_PLACE])
+
+    def _make_variable(self, numbers: list[int], view: Array, inplace: bool) -> Variable:
+        path, leaf = self.tree.paths[numbers[0]], self.tree.leaves[numbers[0]]
+        name, framework = label("x", path), framework_of(leaf)
+        x = plain(view)
+        if inplace and framework.is_mutable(leaf):
+            _refuse_unwritable(view, name)
+            if not is_plain(view):
+                self._mirrors.append((view, x))
+            return Variable(path, name, numbers, x, x, _core.IN_PLACE)
+
+        work = np.empty_like(x, subok=not isinstance(x, np.memmap))
+        lend = framework.lender(work, leaf)
+        for number in numbers:
+            self._given[number] = work
+            if lend:
+                self._lenders.append((number, lend))
+        return Variable(path, name, numbers, x, work, _core.COPY)
+
+    def _restrict(
+        self, argument: str, chosen: list[Indices | None], owners: dict[int, Variable]
+    ) -> None:
+        for number, indices in enumerate(chosen):
+            if indices is None:
+                continue
+            if number not in owners:
+                raise ValueError(
+                    f"{argument} is given for {label('x', self.tree.paths[number])}, which holds "
+                    "no floats; leave it out"
+                )
+            before = getattr(owners[number], argument)
+            if before is not None:  # a tied array, restricted under two names
+                indices = np.concatenate([before, np.setdiff1d(indices, before)])
+            setattr(owners[number], argument, indices)
+
+    @property
+    def is_one_array(self) -> bool:
+        """Whether `current` returns the same object every time."""
+        return self.tree.spec is None and not self._lenders and not self._mirrors
+
+    def current(self) -> Any:
+        """x as the engine has just perturbed it, in new containers in case f changes them."""
+        self.write_through()
+        for number, lend in self._lenders:
+            self._given[number] = lend()
+        return self.tree.rebuild(self._given)
+
+    def write_through(self) -> None:
+        """Updates the caller's arrays that the engine perturbs by way of a copy."""
+        for target, work in self._mirrors:
+            target[...] = work
+
+    def shaped_like_x(self, arrays: list[Array | None]) -> Any:
+        """One array for each variable, in the structure and the types of x; None elsewhere."""
+        leaves: list[Any] = [None] * len(self._given)
+        for variable, array in zip(self.variables, arrays, strict=True):
+            for number in variable.leaves if array is not None else ():
+                leaf = self.tree.leaves[number]
+                leaves[number] = framework_of(leaf).like(array, leaf)  # type: ignore[arg-type]
+        return self.tree.rebuild(leaves)
+
+
+def _kind(x: Any) -> str:
+    return f"an array of {x.dtype}" if hasattr(x, "dtype") else f"a {type(x).__name__}"
+
+
+def _group_tied(views: list[Array | None], inexact: list[int]) -> list[list[int]]:
+    """Leaves that are the same view of the same memory are one variable."""
+    if len(inexact) == 1:
+        return [inexact]
+    groups: dict[object, list[int]] = {}
+    for number in inexact:
+        view = views[number]
+        assert view is not None
+        key = (_core.address(view), view.shape, view.strides, view.dtype) if view.size else number
+        groups.setdefault(key, []).append(number)
+    return list(groups.values())
+
+
+def _refuse_unwritable(view: Array, name: str) -> None:
+    if not view.flags.writeable:
+        raise ValueError(
+            f"inplace=True, but {name} is read-only; leave inplace off, or pass a writable copy"
+        )
+    if view.flags.forc:
+        return
+    reach = view.itemsize
+    for stride, extent in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
+        if extent > 1 and stride < reach:
+            raise ValueError(
+                f"inplace=True, but entries of {name} share memory (its strides are "
+                f"{view.strides}); leave inplace off, or pass a contiguous copy"
+            )
+        reach += stride * (extent - 1)
+
+
+def _refuse_overlap(variables: list[Variable]) -> None:
+    if len(variables) < 2:
+        return
+    spans = sorted((np.lib.array_utils.byte_bounds(one.x), k) for k, one in enumerate(variables))
+    reaching: list[tuple[int, Variable]] = []
+    for (begin, end), k in spans:
+        reaching = [(until, other) for until, other in reaching if until > begin]
+        for _, other in reaching:
+            if np.shares_memory(other.x, variables[k].x):
+                raise ValueError(
+                    f"inplace=True, but {other.name} and {variables[k].name} are different views "
+                    "of the same memory; pass the underlying array once, or leave inplace off"
+                )
+        reaching.append((end, variables[k]))
