@@ -9,6 +9,7 @@ from ._gradients import RowSparse
 from ._numerical import numerical_gradient
 from ._policies import Exhaustive, Largest, Sample, Sweep
 from ._report import Finding, Report, Status
+from ._via_cpu import exec_via_cpu
 
 if TYPE_CHECKING:
     from . import ops, testing
@@ -25,6 +26,7 @@ __all__ = [
     "Sweep",
     "assert_gradient",
     "check",
+    "exec_via_cpu",
     "numerical_gradient",
     "ops",
     "testing",

@@ -15,7 +15,7 @@ class Framework:
     conjugate = True
 
     def view(self, leaf: Any) -> Array | None:
-        """The values of an input or output, uncopied if they can be. None if they are not floats."""
+        """The values of an input or output, uncopied if possible. None if not floats."""
         if isinstance(leaf, np.ndarray):
             return leaf if is_inexact(leaf.dtype) else None
         if isinstance(leaf, float | complex | np.generic) or is_vector(leaf):

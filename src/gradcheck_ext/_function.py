@@ -107,7 +107,7 @@ class Function:
         assert self._outputs is not None
         tree, dtypes = self._outputs
         remaining = iter(weights)
-        leaves = []
+        leaves: list[Any] = []
         for leaf, dtype in zip(tree.leaves, dtypes, strict=True):
             if dtype is None:
                 leaves.append(None)
