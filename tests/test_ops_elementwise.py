@@ -132,6 +132,11 @@ def test_out_may_have_the_other_dtype():
     assert_array_equal(ops.exp(a, out=np.empty(2, np.float32)), ops.exp(a).astype(np.float32))
 
 
+@pytest.mark.filterwarnings("error")
+def test_what_out_held_before_does_not_matter():
+    assert ops.square(np.float32([3]), out=np.array([1e300])).tolist() == [9]
+
+
 def test_unusual_storage_is_read_and_written(tmp_path):
     unaligned = np.zeros(25, np.uint8)[1:].view(np.float64)
     explicit_order = np.zeros(3, np.dtype(float).newbyteorder().newbyteorder())

@@ -82,7 +82,7 @@ def test_random_float64_uses_the_whole_mantissa():
     w = np.empty(100_000)
     ops.random(w)
     assert len(np.unique(w)) == len(w)
-    assert np.mean(w * 2.0**53 % 2) == pytest.approx(0.5, abs=0.01)
+    assert np.mean(w * 2.0**52 % 2) == pytest.approx(0.5, abs=0.01)
 
 
 @each_dtype

@@ -76,7 +76,7 @@ def indices(value: Any, name: str) -> Array:
     return plain(array, np.dtype(np.int64))
 
 
-def call_converted(kernel: Callable[..., Array], out: Any, **inputs: Any) -> Array:
+def call_converted(kernel: Callable[..., Any], out: Any, **inputs: Any) -> Array:
     """Calls an elementwise kernel that declined its arguments as they were."""
     # Python numbers stay numbers for now, since they must not widen a float32 array.
     operands = [v if type(v) in (int, float) else real_array(v, k) for k, v in inputs.items()]
@@ -85,7 +85,8 @@ def call_converted(kernel: Callable[..., Array], out: Any, **inputs: Any) -> Arr
         plain(v, dtype) if isinstance(v, np.ndarray) else np.array(v, dtype) for v in operands
     ]
     if out is None:
-        return kernel(*arrays, None)
-    with reachable(writable(out, "out"), dtype=dtype) as (target,):
-        kernel(*arrays, target)
+        return cast(Array, kernel(*arrays, None))
+    target = writable(out, "out")
+    if kernel(*arrays, target) is None:
+        target[...] = kernel(*arrays, np.empty_like(target, dtype.char))
     return cast(Array, out)

@@ -61,6 +61,12 @@ GRADCHECK_INLINE float copysign(float x, float sign) { return copysignf(x, sign)
 GRADCHECK_INLINE double copysign(double x, double sign) { return ::copysign(x, sign); }
 // clang-format on
 
+// Given `condition ? 0 : x`, GCC works out all that follows for both cases and selects at each use.
+template <class T>
+GRADCHECK_INLINE T zero_if(bool condition, T x) {
+  return reinterpret<T>(reinterpret<Bits<T>>(x) & (condition ? 0 : ~Bits<T>{0}));
+}
+
 // c0 + c1 x + ..., two terms at a time, which halves the chain of dependent operations.
 template <class T, class... Rest>
 GRADCHECK_INLINE T polynomial(T x, T c0, T c1, Rest... rest) {
@@ -168,11 +174,15 @@ GRADCHECK_INLINE T tanh(T x) {
 
 template <class T>
 GRADCHECK_INLINE T sigmoid(T x) {
-  const T e = exp(-abs(x));  // never overflows, so the lower tail keeps its subnormals
+  // e^-|x| never overflows, so the lower tail keeps its subnormals.
+  const T a = abs(x);
+  const auto [mantissa, exponent] = split_exp(-a);
+  const T unbounded = mantissa * power_of_two<T>(exponent + 64) * T(0x1p-64);
+  const T e = zero_if(a > -Format<T>::exp_is_zero, unbounded);
   const T sum = 1 + e;
   const T quotient = (x < 0 ? e : 1) / sum;
   const T lost = e - (sum - 1);  // to the rounding of the sum
-  return quotient - quotient * (lost * (1 - T(0.5) * e));
+  return quotient - quotient * lost;
 }
 
 }  // namespace gradcheck::elementary

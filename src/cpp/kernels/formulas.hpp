@@ -20,6 +20,16 @@ GRADCHECK_INLINE T unless_nan(T input, T value) {
   return input != input ? input : value;
 }
 
+// Each is one instruction, and gives the bound if either is NaN.
+template <class T>
+GRADCHECK_INLINE T at_most(T value, T bound) {
+  return value < bound ? value : bound;
+}
+template <class T>
+GRADCHECK_INLINE T at_least(T value, T bound) {
+  return value > bound ? value : bound;
+}
+
 // Operations of one input ignore b.
 template <Op op, class T>
 GRADCHECK_INLINE T evaluate(T a, T b) {
@@ -45,7 +55,7 @@ GRADCHECK_INLINE T evaluate(T a, T b) {
     case Op::sqrt:
       return elementary::sqrt(a);
     case Op::clip:
-      return unless_nan(b, a > b ? b : a < -b ? -b : a);
+      return unless_nan(a, at_least(at_most(a, b), -b));
     case Op::inv_sqrt:
       return a / (elementary::sqrt(b) + T(1e-4));
     case Op::dropout:
@@ -71,28 +81,21 @@ struct Interval {
   T last;  // the largest value allowed: low + u * width can round up to the open end
 };
 
-// Entries are drawn in pages, each with keys of its own, because counters have 32 bits.
+// ops::random gives each page of entries a key of its own, because counters have 32 bits. The
+// words random_bits(key, 0), random_bits(key, 1), ... are laid over the page's entries, one for a
+// float and two for a double, and uniform() turns each entry's bits into its value.
 constexpr std::int64_t random_page_size = std::int64_t{1} << 20;
 
-struct RandomPage {
-  std::uint64_t key, second_key;
-};
-
-GRADCHECK_INLINE RandomPage random_page(std::uint64_t seed, std::int64_t page) {
-  const std::uint64_t key = derive_key(derive_key(seed, 0), page);
-  return {key, derive_key(key, 0)};
+GRADCHECK_INLINE std::uint64_t random_page_key(std::uint64_t seed, std::int64_t page) {
+  return derive_key(derive_key(seed, 0), page);
 }
 
 template <class T>
-GRADCHECK_INLINE T uniform(Interval<T> interval, RandomPage page, std::uint32_t entry) {
-  // Signed 32-bit integers are the ones that every vector unit converts.
-  const auto high = static_cast<std::int32_t>(random_bits(page.key, entry) >> 8);
-  T unit = T(high) * T(0x1p-24);
-  if constexpr (std::is_same_v<T, double>) {
-    unit += static_cast<std::int32_t>(random_bits(page.second_key, entry) >> 3) * 0x1p-53;
-  }
-  const T value = interval.low + unit * interval.width;
-  return value < interval.last ? value : interval.last;
+GRADCHECK_INLINE T uniform(Interval<T> interval, elementary::Bits<T> bits) {
+  using namespace elementary;
+  const auto fraction = bits >> (8 * sizeof(T) - Format<T>::fraction_bits);
+  const T unit = reinterpret<T>(reinterpret<Bits<T>>(T(1)) | fraction) - 1;
+  return at_most(interval.low + unit * interval.width, interval.last);
 }
 
 }  // namespace gradcheck::toolkit

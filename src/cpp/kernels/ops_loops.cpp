@@ -16,46 +16,56 @@ double sum_of_squares(const T* values, Index count) {
   // A fixed number of partial sums, so that the vector width does not change the order of adding.
   constexpr int lanes = 16;
   double sums[lanes] = {};
-  Index i = 0;
-  for (; i + lanes <= count; i += lanes) {
+  const Index whole = count - count % lanes;
+  for (Index i = 0; i < whole; i += lanes) {
+#pragma omp simd
     for (int lane = 0; lane < lanes; ++lane) {
       const double value = values[i + lane];
       sums[lane] += value * value;
     }
   }
-  double total = 0;
-  for (; i < count; ++i) total += double{values[i]} * values[i];
-  for (int lane = 0; lane < 4; ++lane) {
-    total += (sums[lane] + sums[lane + 4]) + (sums[lane + 8] + sums[lane + 12]);
-  }
+  double quarters[4];
+  for (int i = 0; i < 4; ++i) quarters[i] = (sums[i] + sums[i + 4]) + (sums[i + 8] + sums[i + 12]);
+  double total = (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]);
+  for (Index i = whole; i < count; ++i) total += double{values[i]} * values[i];
   return total;
 }
 
 template <class T>
-void multiply(T* values, Index count, double factor) {
-  for (Index i = 0; i < count; ++i) values[i] = static_cast<T>(values[i] * factor);
+void multiply(T* values, Index count, T factor) {
+  for (Index i = 0; i < count; ++i) values[i] *= factor;
 }
 
 template <class T>
 void normalize(T* row, Index count) {
+  // A row is shrunk first if its sum overflows, or would give a scale too small for T. That leaves
+  // the sum so large that the 1e-6 added to it still does not count.
+  constexpr bool single = std::is_same_v<T, float>;
+  constexpr double largest_sum = single ? 0x1p200 : 0x1p1000;
   double sum = sum_of_squares(row, count);
-  // Finite doubles can overflow when squared, which would turn the row into zeros. Each round
-  // leaves a sum so large that the 1e-6 added to it still does not count.
-  for (int round = 0; std::is_same_v<T, double> && sum == INFINITY && round < 2; ++round) {
-    multiply(row, count, 0x1p-300);
+  for (int round = 0; sum > largest_sum && round < 2; ++round) {
+    multiply(row, count, T(single ? 0x1p-50 : 0x1p-300));
     sum = sum_of_squares(row, count);
   }
-  multiply(row, count, row_scale(sum));
+  multiply(row, count, T(row_scale(sum)));
 }
 
 template <class T>
 void fill_uniform(T* out, Index first, Index count, Interval<T> interval, std::uint64_t seed) {
+  constexpr int batch = 256, words_per_entry = sizeof(T) / sizeof(std::uint32_t);
+  static_assert(random_page_size % batch == 0);
   while (count > 0) {
-    const RandomPage page = random_page(seed, first / random_page_size);
-    const Index left = random_page_size - first % random_page_size;
-    const auto start = static_cast<std::uint32_t>(first % random_page_size);
-    const auto length = static_cast<std::int32_t>(count < left ? count : left);
-    for (std::int32_t i = 0; i < length; ++i) out[i] = uniform(interval, page, start + i);
+    const std::uint64_t key = random_page_key(seed, first / random_page_size);
+    const auto counter = static_cast<std::uint32_t>(first % random_page_size * words_per_entry);
+    const auto length = static_cast<int>(at_most(count, batch - first % batch));
+    // Two loops, so that the hash fills whole vectors with 32-bit words for doubles too.
+    std::uint32_t words[batch * words_per_entry];
+    for (int i = 0; i < length * words_per_entry; ++i) words[i] = random_bits(key, counter + i);
+    for (int i = 0; i < length; ++i) {
+      elementary::Bits<T> bits;
+      memcpy(&bits, words + i * words_per_entry, sizeof bits);
+      out[i] = uniform(interval, bits);
+    }
     out += length;
     first += length;
     count -= length;
