@@ -54,6 +54,8 @@ def check(
     - `jvp(x, v)`: the derivative of f along v.
     - `jac`: the Jacobian, or a function of x that returns it.
 
+    With PyTorch or JAX arrays in x and none of these, the claim is that framework's own autodiff.
+
     x is never written unless `inplace` is set, and then it is put back bit for bit.
     docs/api.md describes the other keywords.
     """
@@ -72,7 +74,7 @@ def check(
     )
     claims = _claims.first_order(function, conjugate, grad=grad, vjp=vjp, jvp=jvp, jac=jac)
     if order == 2 or hvp is not None:
-        claims.append(_claims.second_order(claims[0], hvp))
+        claims.append(claims[0].second_order(hvp))
 
     report = None
     for claim in claims:
@@ -81,7 +83,8 @@ def check(
         options = engine_options(policy, rtol, seed, budget, max_memory)
         result = _engine.run(claim, _core.check, options)
         paths = [variable.path for variable in inputs.variables]
-        report = _merged(report, from_engine(result, paths, conjugate, calls), claim, len(claims))
+        latest = claim.amend(from_engine(result, paths, conjugate, calls))
+        report = _merged(report, latest, claim, len(claims))
         if not report:
             break
     assert report is not None

@@ -1,15 +1,17 @@
 """The forms that a claim can take, each as the calls that the engine makes of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from . import _core, _gradients
-from ._arrays import Array
+from ._arrays import Array, cast, computable
 from ._frameworks import framework_of
 from ._function import Function
 from ._gradients import Gradient
+from ._report import Report
 from ._trees import align, flatten, label
 
 
@@ -19,6 +21,7 @@ class Claim:
     kind = _core.GIVEN
     subject = "grad"
     reads_argument = False  # whether a framework's graph shows that f does
+    skips_non_finite = False  # outputs that are NaN or infinite at x
     inner_precision = _core.FLOAT64
 
     def __init__(self, function: Function, given: Any, conjugate: bool) -> None:
@@ -26,6 +29,36 @@ class Claim:
         self.inputs = function.inputs
         self.evaluate, self.flatten = function.evaluate, function.flatten
         self.progress: Callable[[int, int], None] | None = None
+
+    @contextmanager
+    def running(self, problem: _core.Problem) -> Iterator[None]:
+        """Surrounds the engine's work."""
+        with self.inputs.framework.perturbing(self.inputs):
+            try:
+                yield
+            finally:
+                self.inputs.write_through()
+
+    def amend(self, report: Report) -> Report:
+        """Adds what the engine could not know."""
+        return report
+
+    def second_order(self, hvp: Callable[..., Any] | None) -> "Claim":
+        """The claim that `hvp` is the derivative of this one."""
+        if hvp is None or not isinstance(self, Grad):
+            raise TypeError(
+                "order=2 needs a claim about second derivatives: give grad(x) as a function and "
+                "hvp(x, v), its derivative along v; or pass PyTorch or JAX arrays and no claim"
+            )
+        # A Hessian is symmetric, so its product serves as the gradient's backward pass.
+        claim = Vjp(self.function.of(self.given), hvp, self.conjugate)
+        claim.subject = "the second derivative (hvp)"
+        claim.reads_argument = True  # f passed, and a linear f has a constant gradient
+        claim.skips_non_finite = True
+        return claim
+
+    def evaluate_at_x(self) -> Any:
+        return self.evaluate()
 
     def pull_back(self, weights: Sequence[Array], scatter: bool) -> list[Gradient]:
         gradients = self.gradients(weights, scatter)
@@ -86,7 +119,9 @@ class Jac(Vjp):
                 for block in align(self.inputs.tree, jac, "jac")
             ]
         upstream = flatten(self.function.upstream(weights, self.conjugate, False), "u").leaves
-        u = np.concatenate([_copy_of(one).ravel() for one in upstream if one is not None])
+        u = np.concatenate(
+            [computable(_copy_of(one)).ravel() for one in upstream if one is not None]
+        )
         u = u.astype(np.complex128 if u.dtype.kind == "c" else np.float64)
         claims: list[Any] = list(self._blocks)
         for variable in self.inputs.variables:
@@ -105,12 +140,12 @@ class Jac(Vjp):
                 f"{name} has shape {shape}, but f has {len(u)} outputs and x has shape {x.shape}; "
                 f"give one row for each output, as in shape {(len(u), x.size)}"
             )
-        matrix = block.reshape(len(u), x.size)
+        matrix = computable(block).reshape(len(u), x.size)
         row = np.asarray((matrix.conj() if self.conjugate else matrix).T @ u).reshape(x.shape)
         row = row if x.dtype.kind == "c" else row.real
         # The engine allows for the rounding of the claim's own type.
         is_real_float = block.dtype.kind not in "biuc" and x.dtype.kind != "c"
-        return row.astype(block.dtype) if is_real_float else row
+        return cast(row, block.dtype) if is_real_float else row
 
 
 class Jvp(Claim):
@@ -150,23 +185,4 @@ def first_order(
     form = Returned if grad is True else Grad if callable(grad) else Claim
     forms = ((form, grad), (Vjp, vjp), (Jac, jac), (Jvp, jvp))
     claims = [form(function, given, conjugate) for form, given in forms if given is not None]
-    if not claims:
-        raise TypeError(
-            "there is no claim to check: give grad, vjp, jvp or jac (for a gradient that is zero "
-            "throughout, grad=lambda x: None)"
-        )
-    return claims
-
-
-def second_order(first: Claim, hvp: Callable[..., Any] | None) -> Claim:
-    """The claim that `hvp` is the derivative of the gradient."""
-    if hvp is None or not isinstance(first, Grad):
-        raise TypeError(
-            "order=2 needs a claim about second derivatives: give grad(x) as a function and "
-            "hvp(x, v), its derivative along v; or pass PyTorch or JAX arrays and no claim"
-        )
-    # A Hessian is symmetric, so its product serves as the gradient's backward pass.
-    claim = Vjp(first.function.of(first.given), hvp, first.conjugate)
-    claim.subject = "the second derivative (hvp)"
-    claim.reads_argument = True  # f passed, and a linear f has a constant gradient
-    return claim
+    return claims or [function.inputs.framework.autodiff(function)]

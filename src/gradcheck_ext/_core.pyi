@@ -31,6 +31,7 @@ class Problem:
         inner_precision: int,
         /,
     ) -> None: ...
+    def learn(self, reads_argument: bool, inner_precision: int, /) -> None: ...
 
 class Options:
     def __init__(

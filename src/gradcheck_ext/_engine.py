@@ -18,13 +18,10 @@ def run(claim: Claim, job: Callable[..., T], *arguments: Any, count_outside: boo
         claim.kind,
         claim.function.reduction,
         claim.reads_argument,
-        claim.reads_argument,
+        claim.skips_non_finite,
         count_outside,
         claim.inner_precision,
     )
-    try:
-        # Probes leave the domain of f on purpose, and NaN is how they find out.
-        with np.errstate(all="ignore"):
-            return job(problem, claim, *arguments)
-    finally:
-        claim.inputs.write_through()
+    # Probes leave the domain of f on purpose, and NaN is how they find out.
+    with claim.running(problem), np.errstate(all="ignore"):
+        return job(problem, claim, *arguments)

@@ -1,17 +1,26 @@
 """How each kind of array is reached. NumPy's way is here, and the others' override it."""
 
-from collections.abc import Callable
-from typing import Any
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ._arrays import Array, is_inexact
 from ._trees import is_vector
 
+if TYPE_CHECKING:
+    from ._claims import Claim
+    from ._function import Function
+    from ._variables import Inputs
+
 
 class Framework:
     """NumPy arrays, Python numbers and lists of them."""
 
+    name = "NumPy"
     conjugate = True
 
     def view(self, leaf: Any) -> Array | None:
@@ -22,9 +31,28 @@ class Framework:
             return self.view(np.array(leaf))
         return None
 
+    def input_view(self, leaf: Any) -> Array | None:
+        """The same for a leaf of x. None if it passes through."""
+        return self.view(leaf)
+
+    def stored(self, gradient: Any) -> tuple[Sequence[Array], Any] | None:
+        """If it is sparse, its indices along the leading axes and the values that it has there."""
+        if not hasattr(gradient, "tocoo"):
+            return None
+        entries = gradient.tocoo()
+        return entries.coords, entries.data
+
     def is_mutable(self, leaf: Any) -> bool:
-        """Whether `view` is the leaf's own memory, so that it can be perturbed in place."""
+        """Whether the leaf can be perturbed in place."""
         return isinstance(leaf, np.ndarray)
+
+    def writer(self, work: Array, leaf: Any) -> Callable[[], Any] | None:
+        """What makes `leaf` show what was written to `work`; None if it does so by itself."""
+        return None if work is leaf else partial(np.copyto, leaf, work)
+
+    def scratch(self, x: Array) -> Array:
+        """Memory for the copy of `x` that is perturbed."""
+        return np.empty_like(x, subok=not isinstance(x, np.memmap))
 
     def lender(self, work: Array, leaf: Any) -> Callable[[], Any] | None:
         """What turns `work` into something like `leaf` before each call; None if it is that."""
@@ -37,9 +65,35 @@ class Framework:
         lend = self.lender(values, leaf)
         return lend() if lend else values
 
+    def perturbing(self, inputs: "Inputs") -> AbstractContextManager[None]:
+        """Surrounds all writes to the inputs, the last one that puts them back included."""
+        return nullcontext()
+
+    def autodiff(self, function: "Function") -> "Claim":
+        """The framework's own derivative of `function`."""
+        raise TypeError(
+            "there is no claim to check: give grad, vjp, jvp or jac (for a gradient that is zero "
+            "throughout, grad=lambda x: None), or pass PyTorch or JAX arrays"
+        )
+
 
 NUMPY = Framework()
 
+_BY_TYPE: dict[type, Framework] = {}
+
 
 def framework_of(leaf: Any) -> Framework:
+    return _BY_TYPE.get(type(leaf)) or _BY_TYPE.setdefault(type(leaf), _identify(leaf))
+
+
+def _identify(leaf: Any) -> Framework:
+    # Nobody has a framework's array without having imported that framework.
+    if isinstance(leaf, getattr(sys.modules.get("torch"), "Tensor", ())):
+        from .torch._tensors import TORCH
+
+        return TORCH
+    if isinstance(leaf, getattr(sys.modules.get("jax"), "Array", ())):
+        from .jax._arrays import JAX
+
+        return JAX
     return NUMPY

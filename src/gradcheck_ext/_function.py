@@ -1,14 +1,14 @@
 """Calling f: its extra arguments, its examples, and the arrays that it returns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from . import _core
-from ._arrays import Array, plain, real_view
+from ._arrays import Array, cast, plain, real_view
 from ._frameworks import framework_of
 from ._policies import whole_number
 from ._trees import Tree, flatten
@@ -55,6 +55,12 @@ class Function:
     def call(self, function: Callable[..., Any], *extra: Any) -> Any:
         return function(self.inputs.current(), *extra, *self._args, **self._kwargs)
 
+    def results(self, x: Any) -> list[Any]:
+        """What f returns at `x`: once, or for each example."""
+        if not self.examples:
+            return [self._f(x, *self._args, **self._kwargs)]
+        return [self._f(x, example, *self._args, **self._kwargs) for example in self.examples]
+
     def budget(self, max_evals: int | None, spent: int = 0) -> int | None:
         """How many evaluations the engine may ask for, given a limit on the calls of f."""
         if max_evals is None:
@@ -69,20 +75,19 @@ class Function:
         extras: dict[str, Any] = {"args": self._args, "kwargs": self._kwargs}
         return Function(other, self.inputs, examples=None, reduce=None, **extras)
 
+    def unreduced(self) -> "Function":
+        """The same calls, for a claim that takes an upstream gradient."""
+        other = copy(self)
+        other.reduction = _core.NO_REDUCTION
+        return other
+
     def _evaluate(self) -> Any:
         self.gradients = []
         if not self.examples:
             return self._value(self.call(self._f))
-        losses = []
-        for example in self.examples:
-            loss = _floats(self._value(self.call(self._f, example)))
-            if loss is None or loss.size != 1:
-                got = "no float" if loss is None else f"shape {loss.shape}"
-                raise ValueError(
-                    f"f returned {got} for an example; with examples=, return one loss"
-                )
-            losses.append(loss.flatten())  # a copy, since f may reuse its buffer
-        return np.concatenate(losses)
+        return np.concatenate(
+            [one_loss(self._value(self.call(self._f, example))) for example in self.examples]
+        )
 
     def _value(self, result: Any) -> Any:
         if not self._returns_gradient:
@@ -112,14 +117,28 @@ class Function:
             if dtype is None:
                 leaves.append(None)
                 continue
-            values = next(remaining)
-            if dtype.kind == "c":
-                values = values.view(np.complex128)[..., 0]
-                values = values if conjugate else values.conj()
-            copy = _scattered(values.shape, dtype) if scatter else np.empty(values.shape, dtype)
-            copy[...] = values
-            leaves.append(framework_of(leaf).like(copy, leaf))
+            values = upstream_values(next(remaining), dtype, conjugate, scatter)
+            leaves.append(framework_of(leaf).like(values, leaf))
         return tree.rebuild(leaves)
+
+
+def upstream_values(weights: Array, dtype: np.dtype[Any], conjugate: bool, scatter: bool) -> Array:
+    """A copy of the engine's weights for one output, in that output's type."""
+    if dtype.kind == "c":
+        weights = weights.view(np.complex128)[..., 0]
+        weights = weights if conjugate else weights.conj()
+    values = _scattered(weights.shape, dtype) if scatter else np.empty(weights.shape, dtype)
+    values[...] = cast(weights, dtype) if dtype.kind == "V" else weights
+    return values
+
+
+def one_loss(result: Any) -> Array:
+    """What f returned for an example, as a vector of one entry."""
+    loss = _floats(result)
+    if loss is None or loss.size != 1:
+        got = "no float" if loss is None else f"shape {loss.shape}"
+        raise ValueError(f"f returned {got} for an example; with examples=, return one loss")
+    return loss.flatten()  # a copy, since f may reuse its buffer
 
 
 def _floats(value: Any, alone: bool = True) -> Array | None:

@@ -1,13 +1,14 @@
 """Claimed gradients, dense or sparse, in the form that the engine takes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import Array, is_inexact, plain, real_view
+from ._arrays import BFLOAT16_BITS, Array, cast, computable, is_inexact, plain, real_view
 from ._frameworks import framework_of
 from ._indices import Indices, as_indices
 from ._trees import align, label
@@ -44,8 +45,8 @@ def gather(inputs: Inputs, claim: Any, argument: str) -> list[Gradient]:
         total = None
         for number in variable.leaves:
             one, claims[number] = claims[number], None
-            if variable.checked and one is not None:
-                total = add(total, _convert(one, variable, argument, paths[number]))
+            if variable.checked:
+                total = add(total, convert(one, variable, argument, paths[number]))
         gradients.append(total)
     for path, one in zip(paths, claims, strict=True):
         if one is not None and _is_nonzero(one):
@@ -59,30 +60,38 @@ def gather(inputs: Inputs, claim: Any, argument: str) -> list[Gradient]:
 def _is_nonzero(claim: Any) -> bool:
     if isinstance(claim, RowSparse):
         claim = claim.values
-    values = claim.data if hasattr(claim, "tocoo") else np.asarray(claim)
+    claim = claim.data if hasattr(claim, "tocoo") else claim
+    view = framework_of(claim).view(claim)
+    values = computable(np.asarray(claim if view is None else view))
     return values.dtype.kind not in "SUOV" and bool(values.any())
 
 
-def _convert(claim: Any, variable: Variable, argument: str, path: Any) -> Array | Runs:
-    x = variable.x
+def convert(claim: Any, variable: Variable, argument: str, path: Any) -> Gradient:
+    if claim is None:
+        return None
+    x, framework = variable.x, framework_of(claim)
+    stored = framework.stored(claim)
+    if stored is None and (view := framework.view(claim)) is not None:
+        claim = view
     if type(claim) is np.ndarray and claim.dtype == x.dtype and claim.shape == x.shape:
         return claim if claim.flags.aligned else claim.copy()
     name = label(argument, path)
     if isinstance(claim, RowSparse):
         return _from_rows(claim, variable, name)
-    is_sparse = hasattr(claim, "tocoo")
-    if not is_sparse:
+    if stored is None:
         claim = _numbers(claim, variable, name)
     if claim.shape != x.shape and not math.prod(claim.shape) == x.size == 1:
         raise ValueError(
-            f"{name} has shape {claim.shape}, but {variable.name} has shape {x.shape}; "
+            f"{name} has shape {tuple(claim.shape)}, but {variable.name} has shape {x.shape}; "
             "a gradient is shaped like its variable"
         )
-    if not is_sparse:
+    if stored is None:
         return claim.reshape(x.shape)  # type: ignore[no-any-return]
-    entries = claim.tocoo()
-    starts = np.ravel_multi_index(entries.coords, claim.shape).astype(np.int64)
-    return Runs(starts, _numbers(entries.data, variable, name)[:, None], 1, _NO_ROWS)
+    coords, values = stored
+    length = math.prod(claim.shape[len(coords) :])
+    starts = np.ravel_multi_index(coords, claim.shape[: len(coords)]).astype(np.int64) * length
+    values = _numbers(values, variable, name).reshape(len(starts), length)
+    return Runs(starts, values, length, _NO_ROWS)
 
 
 def _numbers(claim: Any, variable: Variable, name: str) -> Array:
@@ -96,6 +105,7 @@ def _numbers(claim: Any, variable: Variable, name: str) -> Array:
             "of numbers, a RowSparse, a SciPy sparse matrix or None"
         )
     if variable.x.dtype.kind == "c":
+        values = computable(values)
         return plain(values.astype(np.result_type(values.dtype, np.complex64), copy=False))
     if values.dtype.kind == "c" and values.imag.any():
         raise TypeError(f"{name} is complex, but {variable.name} is real; take its real part")
@@ -123,6 +133,10 @@ def _from_rows(claim: RowSparse, variable: Variable, name: str) -> Runs:
 def add(a: Gradient, b: Gradient) -> Gradient:
     if a is None or b is None:
         return b if a is None else a
+    dtypes = {_values(a).dtype, _values(b).dtype}
+    if BFLOAT16_BITS in dtypes:  # the sum keeps the coarser type, whose rounding it carries
+        total = add(_map(computable, a), _map(computable, b))
+        return _map(lambda values: cast(values, BFLOAT16_BITS), total)
     if isinstance(a, Runs) and isinstance(b, Runs):
         if a.length != b.length:
             a, b = _as_entries(a), _as_entries(b)
@@ -138,16 +152,26 @@ def add(a: Gradient, b: Gradient) -> Gradient:
     return total
 
 
+def _values(gradient: Array | Runs) -> Array:
+    return gradient.values if isinstance(gradient, Runs) else gradient
+
+
+def _map(change: Callable[[Array], Array], gradient: Gradient) -> Gradient:
+    if isinstance(gradient, Runs):
+        return gradient._replace(values=change(gradient.values))
+    return None if gradient is None else change(gradient)
+
+
 def _as_entries(runs: Runs) -> Runs:
     starts = (runs.starts[:, None] + np.arange(runs.length)).ravel()
     return Runs(starts, runs.values.reshape(-1, 1), 1, _NO_ROWS)
 
 
 def mean(gradients: list[Gradient], divisor: int) -> Gradient:
-    total = reduce(add, gradients)
-    if isinstance(total, Runs):
-        return total._replace(values=total.values / divisor)
-    return None if total is None else np.asarray(total / divisor)
+    def divide(values: Array) -> Array:
+        return cast(np.asarray(computable(values) / divisor), values.dtype)
+
+    return _map(divide, reduce(add, gradients))
 
 
 def for_engine(gradient: Gradient, conjugate: bool) -> Gradient:
@@ -163,7 +187,7 @@ def for_engine(gradient: Gradient, conjugate: bool) -> Gradient:
     starts, first, counts = np.unique(gradient.starts[order], return_index=True, return_counts=True)
     dtype = gradient.values.dtype
     wide = np.complex128 if dtype.kind == "c" else np.float64
-    values = np.add.reduceat(gradient.values[order].astype(wide), first).astype(dtype)
+    values = cast(np.add.reduceat(cast(gradient.values[order], wide), first), dtype)
     parts = 2 if dtype.kind == "c" else 1
     repeated = starts[counts > 1] // gradient.length if gradient.length > 1 else _NO_ROWS
     flat = np.ascontiguousarray(values if conjugate or parts == 1 else values.conj())

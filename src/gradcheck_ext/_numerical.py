@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from . import _core, _engine
-from ._arrays import real_view
+from ._arrays import cast, real_view
 from ._claims import Claim
 from ._function import Function
 from ._policies import engine_options
@@ -47,7 +47,9 @@ def numerical_gradient(
     _engine.run(Claim(function, None, conjugate), _core.numerical_gradient, out, options)
     return inputs.shaped_like_x(
         [
-            np.asarray(array if conjugate else array.conj(), one.x.dtype) if one.checked else None
+            cast(array if conjugate else np.asarray(array.conj()), one.x.dtype)
+            if one.checked
+            else None
             for one, array in zip(inputs.variables, slopes, strict=True)
         ]
     )

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._pytrees import NAMESPACE, adopt_containers
+
 Path = tuple[Hashable, ...]
 
 MAX_DEPTH = 100
@@ -31,13 +33,18 @@ def is_vector(node: object) -> bool:
 
 
 def flatten(tree: Any, argument: str) -> Tree:
-    if isinstance(tree, np.ndarray | np.generic | float):
+    if isinstance(tree, np.generic | float) or hasattr(type(tree), "__dlpack__"):
         return Tree(((),), (tree,), _only, None)
     import optree  # most checks are of one array, and need not pay for this import
 
     too_deep = f"{argument} is nested more than {MAX_DEPTH} levels deep, or contains itself"
     try:
-        paths, leaves, spec = optree.tree_flatten_with_path(tree, is_vector, none_is_leaf=True)
+        while True:
+            paths, leaves, spec = optree.tree_flatten_with_path(
+                tree, is_vector, none_is_leaf=True, namespace=NAMESPACE
+            )
+            if not adopt_containers(leaves):
+                break
     except RecursionError:
         raise ValueError(f"{too_deep}; flatten it") from None
     if max(map(len, paths), default=0) > MAX_DEPTH:

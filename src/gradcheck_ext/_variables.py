@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from . import _core
-from ._arrays import Array, is_plain, plain, real_view
-from ._frameworks import framework_of
+from ._arrays import Array, plain, real_view
+from ._frameworks import NUMPY, framework_of
 from ._indices import Indices, chosen_leaves, per_leaf
 from ._trees import Path, flatten, label
 
@@ -47,9 +48,14 @@ class Inputs:
         self.variables: list[Variable] = []
         self._given = list(self.tree.leaves)
         self._lenders: list[tuple[int, Callable[[], Any]]] = []
-        self._mirrors: list[tuple[Array, Array]] = []
+        self._writers: list[Callable[[], Any]] = []
 
-        views = [framework_of(leaf).view(leaf) for leaf in self.tree.leaves]
+        # Once for each object, so that it is seen to be tied even if its view is a copy.
+        distinct = {id(leaf): leaf for leaf in self.tree.leaves if not isinstance(leaf, Number)}
+        known = {key: framework_of(leaf).input_view(leaf) for key, leaf in distinct.items()}
+        views = [
+            known[id(leaf)] if id(leaf) in known else NUMPY.view(leaf) for leaf in self.tree.leaves
+        ]
         inexact = [number for number, view in enumerate(views) if view is not None]
         if not inexact:
             raise ValueError(
@@ -57,7 +63,9 @@ class Inputs:
                 "values; integers pass through, so write 3.0 for 3, or use astype(float)"
             )
         checked = chosen_leaves(wrt, self.tree, inexact)
-        self.conjugate = framework_of(self.tree.leaves[checked[0]]).conjugate
+        frameworks = (framework_of(self.tree.leaves[number]) for number in (*checked, *inexact))
+        self.framework = next((one for one in frameworks if one is not NUMPY), NUMPY)
+        self.conjugate = self.framework.conjugate
 
         owners: dict[int, Variable] = {}
         for numbers in _group_tied(views, inexact):
@@ -79,11 +87,11 @@ class Inputs:
         x = plain(view)
         if inplace and framework.is_mutable(leaf):
             _refuse_unwritable(view, name)
-            if not is_plain(view):
-                self._mirrors.append((view, x))
+            if write := framework.writer(x, leaf):
+                self._writers.append(write)
             return Variable(path, name, numbers, x, x, _core.IN_PLACE)
 
-        work = np.empty_like(x, subok=not isinstance(x, np.memmap))
+        work = framework.scratch(x)
         lend = framework.lender(work, leaf)
         for number in numbers:
             self._given[number] = work
@@ -110,19 +118,22 @@ class Inputs:
     @property
     def is_one_array(self) -> bool:
         """Whether `current` returns the same object every time."""
-        return self.tree.spec is None and not self._lenders and not self._mirrors
+        return self.tree.spec is None and not self._lenders and not self._writers
 
     def current(self) -> Any:
         """x as the engine has just perturbed it, in new containers in case f changes them."""
+        return self.tree.rebuild(self.current_leaves())
+
+    def current_leaves(self) -> list[Any]:
         self.write_through()
         for number, lend in self._lenders:
             self._given[number] = lend()
-        return self.tree.rebuild(self._given)
+        return self._given
 
     def write_through(self) -> None:
-        """Updates the caller's arrays that the engine perturbs by way of a copy."""
-        for target, work in self._mirrors:
-            target[...] = work
+        """Makes what the engine has written known to the caller's own arrays."""
+        for write in self._writers:
+            write()
 
     def shaped_like_x(self, arrays: list[Array | None]) -> Any:
         """One array for each variable, in the structure and the types of x; None elsewhere."""

@@ -49,8 +49,11 @@ class PythonModel final : public Model {
         flatten_(callbacks.attr("flatten")),
         progress_(callbacks.attr("progress")) {}
 
-  std::span<const Array> evaluate() override {
-    PyObject* result = PyObject_CallNoArgs(evaluate_.ptr());
+  std::span<const Array> evaluate() override { return call(evaluate_); }
+  std::span<const Array> evaluate_at_x() override { return call(callbacks_.attr("evaluate_at_x")); }
+
+  std::span<const Array> call(const py::object& f) {
+    PyObject* result = PyObject_CallNoArgs(f.ptr());
     if (!result) {
       // Ctrl-C, an exit and a lack of memory say nothing about the domain of f.
       const bool ordinary =
@@ -143,7 +146,11 @@ void register_inputs(py::module_& module) {
                problem.variables.push_back(to_variable(fields.cast<py::tuple>()));
              return problem;
            }),
-           py::keep_alive<1, 2>());
+           py::keep_alive<1, 2>())
+      .def("learn", [](Problem& problem, bool reads_argument, int inner_precision) {
+        problem.reads_argument = reads_argument;
+        problem.inner_precision = static_cast<DType>(inner_precision);
+      });
 
   py::class_<Options>(module, "Options")
       .def(py::init(

@@ -31,7 +31,7 @@ Prober::Prober(const Problem& problem, Model& model, const Options& options,
       workspace_(problem, options.max_memory, [this] { model_.poll(progress_); }),
       claim_(workspace_, options.rtol) {
   workspace_.hold(workspace_.parts().front());
-  outputs_.keep_base(evaluate());
+  outputs_.keep_base(evaluate(true));
   refuse_bad_outputs();
   output_norm_ = std::sqrt(outputs_.survey().squares);
   if (problem.reduce == Reduce::mean) output_norm_ /= static_cast<double>(outputs_.size());
@@ -57,18 +57,18 @@ void Prober::refuse_bad_outputs() const {
   }
 }
 
-std::span<const Array> Prober::evaluate() {
+std::span<const Array> Prober::evaluate(bool at_x) {
   if (max_evals_ && evaluations_ >= *max_evals_) throw OutOfEvaluations{};
   model_.poll(progress_);
   ++evaluations_;
   workspace_.lend();
-  return model_.evaluate();
+  return at_x ? model_.evaluate_at_x() : model_.evaluate();
 }
 
 bool Prober::is_repeatable() {
   workspace_.settle();
   f_ran_at_x_last_ = true;
-  return outputs_.equal_base(evaluate());
+  return outputs_.equal_base(evaluate(true));
 }
 
 MoveTask Prober::task(std::size_t i, const Direction& direction, double size) const {

@@ -88,7 +88,7 @@ class Prober {
  private:
   using Motions = std::vector<std::pair<std::size_t, Motion>>;  // by leaf
 
-  std::span<const Array> evaluate();
+  std::span<const Array> evaluate(bool at_x = false);
   void refuse_bad_outputs() const;
 
   MoveTask task(std::size_t leaf, const Direction& direction, double size) const;

@@ -60,6 +60,10 @@ class Model {
   // The outputs of f. They need only last until the next call.
   virtual std::span<const Array> evaluate() = 0;
 
+  // The same where nothing is perturbed: the call for an autodiff system to record. What it learns
+  // there and in pull_back, it may write to the problem's `reads_argument` and `inner_precision`.
+  virtual std::span<const Array> evaluate_at_x() { return evaluate(); }
+
   // The claimed gradient of sum(upstream * outputs), one per variable. `upstream` is packed
   // float64, and exact in each output's own type. `scatter` asks that the user's code be handed
   // it in a non-contiguous layout.

@@ -1,0 +1,1 @@
+"""JAX: replacements for the checkers in jax.test_util."""

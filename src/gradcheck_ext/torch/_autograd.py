@@ -1,0 +1,185 @@
+"""torch.autograd as the claim."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _core
+from .._autodiff import Autodiff, Backward
+from .._function import Function
+from .._report import Report, Status
+from . import _graph
+from ._tensors import dense, is_inexact, set_versions, versions_of
+
+
+class Autograd(Autodiff):
+    """Every call of f has grad mode on, since f may take another path without it, or need it."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self._numbers = [number for variable in self.variables for number in variable.leaves]
+        self._chosen: list[int] | None = None
+        self._in_place = [one for one in self.variables if one.access == _core.IN_PLACE]
+        self._overwrites = False  # whether f writes to its argument, which a leaf does not allow
+        self._retains = True  # whether the backward pass can be run twice on one graph
+        self._is_spent = self._is_surveyed = self._has_searched = False
+        self._aliases: dict[int, list[Tensor]] = {}
+        self._closure: str | None = None
+
+    def follows(self, leaf: Any) -> bool:
+        return isinstance(leaf, Tensor)
+
+    @contextmanager
+    def running(self, problem: _core.Problem) -> Iterator[None]:
+        leaves = [self.inputs.tree.leaves[n] for one in self._in_place for n in one.leaves]
+        frozen = [leaf for leaf in leaves if not leaf.requires_grad]
+        try:
+            # Leaving inference mode also turns grad mode on.
+            with torch.inference_mode(False), super().running(problem):
+                yield
+        finally:
+            for leaf in frozen:
+                leaf.requires_grad_(False)
+
+    def choose(self, results: list[Any]) -> list[Any]:
+        if self.function.examples:
+            return [torch.as_tensor(loss) for loss in results]
+        if self._chosen is None:
+            floats = [k for k, y in enumerate(results) if is_inexact(y)]
+            # If none has a gradient, then the claim is that none of them moves.
+            self._chosen = [k for k in floats if results[k].requires_grad] or floats
+            if left_out := len(floats) - len(self._chosen):
+                self.notes.append(f"Outputs that do not require grad were left out ({left_out}).")
+        return [dense(results[k]) for k in self._chosen]
+
+    def run(self, leaves: Sequence[Any]) -> Sequence[Any]:
+        leaves = list(leaves)
+        for number in self._numbers:
+            leaves[number].requires_grad_()
+            if self._overwrites:
+                leaves[number] = leaves[number].clone()
+        return super().run(leaves)
+
+    def differentiate(self, leaves: Sequence[Any]) -> tuple[Sequence[Any], Backward]:
+        outputs = self.run(leaves)
+        return outputs, partial(self._differentiable_backward, outputs, self._sources(leaves))
+
+    def _differentiable_backward(
+        self, outputs: Sequence[Tensor], sources: list[list[Tensor]], upstream: Sequence[Tensor]
+    ) -> list[Tensor | None]:
+        gradients = _pull(outputs, sources, upstream, create_graph=True)
+        return [None if gradient is None else dense(gradient) for gradient in gradients]
+
+    def _sources(self, leaves: Sequence[Tensor]) -> list[list[Tensor]]:
+        """For each variable, the distinct tensors through which f gets it."""
+        return [
+            [*dict.fromkeys(leaves[number] for number in one.leaves), *self._aliases.get(k, ())]
+            for k, one in enumerate(self.variables)
+        ]
+
+    def record(self, leaves: Sequence[Any]) -> None:
+        self.outputs = []  # frees the last graph first
+        try:
+            self.outputs = self.run(leaves)
+        except RuntimeError as error:
+            if self._overwrites or self._in_place or "a leaf Variable" not in str(error):
+                raise
+            self._overwrites = True
+            self.outputs = self.run(leaves)
+        self._recorded = self._sources(leaves)
+        tensors = (leaves[n] for one in self.inputs.variables for n in one.leaves)
+        self._tensors = [t for t in tensors if isinstance(t, Tensor) and not t.is_inference()]
+        self._versions = versions_of(self._tensors)
+        self._is_spent = False
+        if not self._is_surveyed:
+            self._is_surveyed = True
+            if any(one.x.dtype.char in "fF" for one in self.variables):  # all that autocast lowers
+                self.inner_precision = _graph.inner_precision(self.outputs)
+            self.learn(any(y.requires_grad for y in self.outputs))
+
+    def backward(self, upstream: list[Any]) -> Sequence[Any]:
+        if self._is_spent:
+            self.record(self.inputs.current_leaves())
+        try:
+            gradients = self._pull_recorded(upstream)
+        except Exception:
+            if not self._retains:
+                raise
+            # A compiled backward pass reuses its buffers, and a hand-written one may free them.
+            self._retains, self._is_spent = False, True
+            return self.backward(upstream)
+        unreached = [k for k, gradient in enumerate(gradients) if gradient is None]
+        if unreached and not self._has_searched:
+            self._has_searched = True
+            if self._find_aliases(unreached):
+                return self.backward(upstream)
+        self.learn(len(unreached) < len(gradients))
+        return gradients
+
+    def _pull_recorded(self, upstream: list[Tensor]) -> list[Tensor | None]:
+        # The inputs have the values that the graph saved again, whatever happened in between.
+        latest = versions_of(self._tensors)
+        set_versions(self._tensors, self._versions)
+        self._is_spent = not self._retains
+        try:
+            return _pull(self.outputs, self._recorded, upstream, retain_graph=self._retains)
+        finally:
+            set_versions(self._tensors, latest)
+
+    def _find_aliases(self, unreached: list[int]) -> bool:
+        """Looks in the graph for other tensors over the memory of variables without a gradient.
+
+        In place they are the variable too, like the parameters behind a state_dict(). Otherwise f
+        has read the original in place of its copy. True if there are new ones to differentiate.
+        """
+        reached = {_place(leaf): leaf for leaf in _graph.leaves_of(self.outputs)}
+        for k in unreached:
+            variable = self.variables[k]
+            alias = reached.get(_place(self.inputs.tree.leaves[variable.leaves[0]]))
+            if alias is None or variable.x.size == 0:
+                continue
+            if variable.access != _core.IN_PLACE:
+                self._closure = self._closure or variable.name
+            elif all(alias is not tensor for tensor in self._recorded[k]):
+                self._aliases[k] = [alias]
+                self._recorded[k].append(alias)
+        return bool(self._aliases)
+
+    def amend(self, report: Report) -> Report:
+        report = super().amend(report)
+        if self._closure is None or report.status == Status.FAIL:
+            return report
+        reason = (
+            f"f reads {self._closure} through a closure or a model, and not through its argument. "
+            "Pass inplace=True, or make f use its argument."
+        )
+        return dataclasses.replace(report, status=Status.INCONCLUSIVE, reason=reason)
+
+
+def _pull(
+    outputs: Sequence[Tensor], sources: list[list[Tensor]], upstream: Sequence[Tensor], **how: bool
+) -> list[Tensor | None]:
+    """The gradient for each list of `sources`, summed over that list."""
+    pairs = [(y, u) for y, u in zip(outputs, upstream, strict=True) if y.requires_grad]
+    if not pairs:
+        return [None] * len(sources)
+    ys, us = zip(*pairs, strict=True)
+    flat = [tensor for tensors in sources for tensor in tensors]
+    found = iter(torch.autograd.grad(ys, flat, us, allow_unused=True, **how))
+    shares = ([g for _ in tensors if (g := next(found)) is not None] for tensors in sources)
+    return [reduce(_add, share) if share else None for share in shares]
+
+
+def _place(tensor: Tensor) -> object:
+    if tensor.layout is not torch.strided:
+        return None
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _add(a: Tensor, b: Tensor) -> Tensor:
+    return b + a if a.is_sparse else a + b  # a dense tensor must come first

@@ -1,0 +1,148 @@
+"""How tensors are reached: in place on the CPU, and through host copies elsewhere."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import _core
+from .._arrays import BFLOAT16_BITS, Array
+from .._claims import Claim
+from .._frameworks import NUMPY, Framework
+from .._function import Function
+from .._variables import Inputs
+
+_CHECKABLE = {
+    torch.float64,
+    torch.float32,
+    torch.float16,
+    torch.bfloat16,
+    torch.complex128,
+    torch.complex64,
+}
+
+
+def is_inexact(value: Any) -> bool:
+    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def dense(tensor: Tensor) -> Tensor:
+    return tensor if tensor.layout is torch.strided else tensor.to_dense()
+
+
+def _wrap(array: Array) -> Tensor:
+    """A tensor over the same memory."""
+    if array.dtype == BFLOAT16_BITS:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _announce(tensor: Tensor) -> None:
+    """Tells the caches that are keyed on a tensor of a write that PyTorch did not make."""
+    torch.autograd.graph.increment_version(tensor)
+    torch.clear_autocast_cache()
+
+
+def versions_of(tensors: Sequence[Tensor]) -> list[int]:
+    return [tensor._version for tensor in tensors]
+
+
+def set_versions(tensors: Sequence[Tensor], versions: Sequence[int]) -> None:
+    """Lets a graph be used again once the tensors that it saved have their old values back."""
+    torch._C._autograd._unsafe_set_version_counter(tensors, versions)  # type: ignore[arg-type]
+
+
+class Torch(Framework):
+    name = "PyTorch"
+
+    def view(self, leaf: Any) -> Array | None:
+        if not isinstance(leaf, Tensor):
+            return NUMPY.view(leaf)
+        if leaf.dtype not in _CHECKABLE:
+            if not is_inexact(leaf):
+                return None
+            raise TypeError(
+                f"tensors of {leaf.dtype} cannot be checked; use float64, float32, float16, "
+                "bfloat16, complex128 or complex64"
+            )
+        if leaf.layout is not torch.strided:
+            leaf = leaf.detach().to_dense()
+        if leaf.dtype is torch.bfloat16:
+            bits = leaf.detach().resolve_neg().view(torch.int16)
+            return bits.numpy(force=True).view(BFLOAT16_BITS)
+        return leaf.numpy(force=True)
+
+    def input_view(self, leaf: Any) -> Array | None:
+        if leaf.layout is torch.strided:
+            return self.view(leaf)
+        if leaf.requires_grad:
+            raise TypeError(
+                f"x holds a {leaf.layout} tensor that requires grad; pass its values and build it "
+                "inside f, or use gradcheck_ext.torch.gradcheck"
+            )
+        return None
+
+    def stored(self, gradient: Any) -> tuple[Sequence[Array], Any] | None:
+        if not gradient.is_sparse or gradient.sparse_dim() == 0:
+            return None
+        return tuple(gradient._indices().numpy(force=True)), gradient._values()
+
+    def is_mutable(self, leaf: Any) -> bool:
+        return True
+
+    def writer(self, work: Array, leaf: Any) -> Callable[[], Any]:
+        source = None if leaf.data_ptr() == _core.address(work) else _wrap(work)
+        target = leaf.detach()
+
+        def write() -> None:
+            if source is not None:
+                target.copy_(source)
+            _announce(target)
+
+        return write
+
+    def lender(self, work: Array, leaf: Any) -> Callable[[], Any]:
+        with torch.inference_mode(False):
+            host = _wrap(work)
+        device = None if leaf.is_cpu else leaf.device
+        is_parameter, requires_grad = isinstance(leaf, torch.nn.Parameter), leaf.requires_grad
+
+        def lend() -> Tensor:
+            _announce(host)
+            # A new object each time, so that f may reshape it and a claim may fill its .grad.
+            tensor = host.detach() if device is None else host.to(device)
+            if is_parameter:
+                return torch.nn.Parameter(tensor, requires_grad)
+            return tensor.requires_grad_() if requires_grad else tensor
+
+        return lend
+
+    def like(self, values: Array, leaf: Any) -> Tensor:
+        return _wrap(values) if leaf.is_cpu else _wrap(values).to(leaf.device)
+
+    @contextmanager
+    def perturbing(self, inputs: Inputs) -> Iterator[None]:
+        # The values come back bit for bit, so a graph that the caller holds stays usable.
+        leaves = (
+            inputs.tree.leaves[number]
+            for variable in inputs.variables
+            if variable.access == _core.IN_PLACE
+            for number in variable.leaves
+        )
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor) and not leaf.is_inference()]
+        versions = versions_of(tensors)
+        try:
+            yield
+        finally:
+            set_versions(tensors, versions)
+
+    def autodiff(self, function: Function) -> Claim:
+        from ._autograd import Autograd
+
+        return Autograd(function)
+
+
+TORCH = Torch()
