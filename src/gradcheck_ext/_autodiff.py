@@ -12,7 +12,7 @@ from ._arrays import Array, cast, computable, real_view
 from ._claims import Claim
 from ._function import Function, one_loss, upstream_values
 from ._gradients import Gradient
-from ._report import Report
+from ._report import Coverage, Report, Status
 from ._trees import flatten
 from ._variables import Variable
 
@@ -86,6 +86,16 @@ class Autodiff(Claim):
 
     def learn(self, reads_argument: bool) -> None:
         self.problem.learn(self.reads_argument or reads_argument, self.inner_precision)
+
+    def vacuous_pass(self) -> Report | None:
+        # Operators are routinely tested on an empty batch.
+        if any(variable.x.size for variable in self.variables):
+            return None
+        evaluations = len(self.function.results(self.inputs.tree.rebuild(self.inputs.tree.leaves)))
+        notes = ["Every array is empty, so there was nothing to check."]
+        return Report(
+            Status.PASS, [], [], 0, Coverage(0, 0, 0), None, "", notes, [], [], evaluations
+        )
 
     def amend(self, report: Report) -> Report:
         if not self.notes:

@@ -75,6 +75,8 @@ def check(
     claims = _claims.first_order(function, conjugate, grad=grad, vjp=vjp, jvp=jvp, jac=jac)
     if order == 2 or hvp is not None:
         claims.append(claims[0].second_order(hvp))
+    if vacuous := claims[0].vacuous_pass():
+        return vacuous
 
     report = None
     for claim in claims:

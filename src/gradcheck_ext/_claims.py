@@ -27,7 +27,8 @@ class Claim:
     def __init__(self, function: Function, given: Any, conjugate: bool) -> None:
         self.function, self.given, self.conjugate = function, given, conjugate
         self.inputs = function.inputs
-        self.evaluate, self.flatten = function.evaluate, function.flatten
+        self.evaluate = function.evaluate
+        self.flatten: Callable[[Any], list[Array]] = function.flatten
         self.progress: Callable[[int, int], None] | None = None
 
     @contextmanager
@@ -38,6 +39,10 @@ class Claim:
                 yield
             finally:
                 self.inputs.write_through()
+
+    def vacuous_pass(self) -> Report | None:
+        """The report, if the claim has no entries to be wrong in and that is not a mistake."""
+        return None
 
     def amend(self, report: Report) -> Report:
         """Adds what the engine could not know."""

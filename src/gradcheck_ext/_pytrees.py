@@ -1,7 +1,7 @@
 """Containers that are registered with JAX or PyTorch, made known to optree when they turn up."""
 
 import sys
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,9 @@ def _children(module: Any, node: Any) -> tuple[list[Any], Any, tuple[Hashable, .
 
 def _key(entry: Any) -> Hashable:
     """The plain key, attribute name or position in a step of a framework's path."""
-    fields = (getattr(entry, name) for name in ("key", "name", "idx") if hasattr(entry, name))
+    fields: Iterator[Hashable] = (
+        getattr(entry, name) for name in ("key", "name", "idx") if hasattr(entry, name)
+    )
     return next(fields, entry)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from .. import _core
 from .._arrays import Array, is_inexact
 from .._claims import Claim
-from .._frameworks import NUMPY, Framework
+from .._frameworks import Framework
 from .._function import Function
 
 _ALIGNMENT = 64  # of memory that XLA uses where it lies
@@ -21,8 +21,6 @@ class Jax(Framework):
     conjugate = False
 
     def view(self, leaf: Any) -> Array | None:
-        if not isinstance(leaf, jax.Array):
-            return NUMPY.view(leaf)
         # A random key's dtype is not one of NumPy's. Reading waits for the computation, which
         # must not see the next perturbation.
         is_float = isinstance(leaf.dtype, np.dtype) and is_inexact(leaf.dtype)

@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import _core
 from .._arrays import BFLOAT16_BITS, Array
 from .._claims import Claim
-from .._frameworks import NUMPY, Framework
+from .._frameworks import Framework
 from .._function import Function
 from .._variables import Inputs
 
@@ -58,9 +58,7 @@ def set_versions(tensors: Sequence[Tensor], versions: Sequence[int]) -> None:
 class Torch(Framework):
     name = "PyTorch"
 
-    def view(self, leaf: Any) -> Array | None:
-        if not isinstance(leaf, Tensor):
-            return NUMPY.view(leaf)
+    def view(self, leaf: Tensor) -> Array | None:
         if leaf.dtype not in _CHECKABLE:
             if not is_inexact(leaf):
                 return None
