@@ -71,6 +71,9 @@ set(gradcheck_kernel_sources
   src/cpp/kernels/probe_loops.cpp
 )
 
+# Unrolled, the shortest loops keep up with the cache wherever the linker places them.
+set_source_files_properties(src/cpp/kernels/ops_loops.cpp PROPERTIES COMPILE_OPTIONS -funroll-loops)
+
 function(gradcheck_add_isa isa)
   add_library(gradcheck_${isa} OBJECT ${gradcheck_kernel_sources})
   gradcheck_configure(gradcheck_${isa})

@@ -16,7 +16,7 @@ template <class T>
 using Block = T[block_size];
 
 // How many entries take as long as one of those that threads_for() counts.
-enum class Cost : Index { heavy = 1, light = 4 };
+enum class Cost : Index { heavy = 1, light = 8 };
 
 // It does not depend on the thread count, so neither does a sum over chunks.
 constexpr Index chunk_size(Index entries) {
