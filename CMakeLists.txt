@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(gradcheck VERSION 0.1.0 LANGUAGES CXX)
 
 option(GRADCHECK_PYTHON "Build the Python module" ${SKBUILD})
+option(GRADCHECK_CUDA "Run checks and ops on NVIDIA GPUs, which needs nvcc" OFF)
 option(GRADCHECK_TESTS "Build the C++ tests, which need doctest" OFF)
 option(GRADCHECK_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -88,6 +89,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   gradcheck_add_isa(avx2 -mavx2 -mfma)
   gradcheck_add_isa(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
 endif()
+
+include(src/cpp/cuda/cuda.cmake)
 
 if(GRADCHECK_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)

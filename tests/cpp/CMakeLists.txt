@@ -11,3 +11,7 @@ gradcheck_configure(gradcheck_tests)
 target_compile_options(gradcheck_tests PRIVATE -O0)
 target_link_libraries(gradcheck_tests PRIVATE gradcheck::gradcheck doctest::doctest)
 add_test(NAME gradcheck_tests COMMAND gradcheck_tests)
+
+if(GRADCHECK_CUDA OR GRADCHECK_CUDA_EMULATOR)
+  add_subdirectory(../cuda cuda)
+endif()

@@ -1,6 +1,9 @@
 #include "engine/claim.hpp"
 
+#include <gradcheck/transfer.hpp>
+
 #include <queue>
+#include <tuple>
 
 namespace gradcheck {
 namespace {
@@ -13,6 +16,16 @@ double rms_of(const Survey& survey) {
 
 Index count_in(const Survey& survey) {
   return static_cast<Index>(survey.nonzero + survey.non_finite);
+}
+
+// A claim is read where its variable lies, even if it was computed elsewhere.
+void bring_to(Device* device, Gradient& gradient) {
+  for (Array* array : {&gradient.values, &gradient.starts}) {
+    if (!array->data || array->device == device) continue;
+    const OwnedArray copy = copy_to(device, *array);
+    *array = copy.array;
+    gradient.owner = std::make_shared<std::pair<Buffer, Buffer>>(copy.memory, gradient.owner);
+  }
 }
 
 }  // namespace
@@ -56,6 +69,7 @@ void ClaimedGradient::assign(std::vector<Gradient> gradients, DType inner, doubl
   leaves_.clear();
   total_ = {};
   for (std::size_t i = 0; i < gradients_.size(); ++i) {
+    bring_to(workspace_.leaves()[i].variable->work.device, gradients_[i]);
     const Array& values = gradients_[i].values;
     add_leaf(take_survey(i), values.data ? coarser(inner, values.dtype) : inner);
   }
@@ -104,34 +118,32 @@ double ClaimedGradient::slack(std::size_t leaf) const {
          std::min(rounding, most_leakage) * overall_rms_ + rounding / 4 * type.tiny;
 }
 
+// Always splits the stretch that holds the largest entry left, so no entries leave a device.
 std::vector<Index> ClaimedGradient::largest(const Region& region, Index count) const {
-  constexpr Index batch = 1 << 16;
-  using Ranked = std::pair<double, Index>;  // the ordinal is negated, so earlier entries win ties
-  std::priority_queue<Ranked, std::vector<Ranked>, std::greater<>> best;
-  const auto admits = [&](double size) {
-    return std::ssize(best) < count || size > best.top().first;
+  constexpr Index ways = 16;
+  // Its largest magnitude, then its first ordinal negated so that earlier ones win ties.
+  std::priority_queue<std::tuple<double, Index, Index>> stretches;
+  const auto offer = [&](std::size_t i, Interval entries) {
+    const Survey survey = take_survey(i, operand(i), entries);
+    stretches.emplace(survey.non_finite > 0 ? HUGE_VAL : survey.largest,
+                      -(workspace_.leaves()[i].ordinals.begin + entries.begin), entries.size());
   };
-  std::vector<double> values;
   workspace_.for_each_piece(region, [&](std::size_t i, Interval entries) {
-    const Leaf& leaf = workspace_.leaves()[i];
-    workspace_.in_slices(entries, [&](Interval slice) {
-      for (Index begin = slice.begin; begin < slice.end; begin += batch) {
-        const Interval some{begin, std::min(slice.end, begin + batch)};
-        const Survey survey = leaf.backend().survey(operand(i), some);
-        if (!admits(survey.non_finite > 0 ? HUGE_VAL : survey.largest)) continue;
-        values.resize(some.size());
-        leaf.backend().read(operand(i), some, values.data());
-        for (Index k = 0; k < some.size(); ++k) {
-          const double size = is_finite(values[k]) ? std::abs(values[k]) : HUGE_VAL;
-          if (!admits(size)) continue;
-          best.emplace(size, -(leaf.ordinals.begin + begin + k));
-          if (std::ssize(best) > count) best.pop();
-        }
-      }
-    });
+    workspace_.in_slices(entries, [&](Interval slice) { offer(i, slice); });
   });
-  std::vector<Index> ordinals(best.size());
-  for (auto k = ordinals.size(); k-- > 0; best.pop()) ordinals[k] = -best.top().second;
+  std::vector<Index> ordinals;
+  while (std::ssize(ordinals) < count && !stretches.empty()) {
+    const Index first = -std::get<1>(stretches.top()), size = std::get<2>(stretches.top());
+    stretches.pop();
+    if (size == 1) {
+      ordinals.push_back(first);
+      continue;
+    }
+    const std::size_t i = workspace_.leaf_at(first);
+    const Index own = first - workspace_.leaves()[i].ordinals.begin;
+    const Index step = (size + ways - 1) / ways;
+    for (Index at = 0; at < size; at += step) offer(i, {own + at, own + std::min(size, at + step)});
+  }
   return ordinals;
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <stdexcept>
 
 #include "engine/backend.hpp"
 #include "engine/blocks.hpp"
@@ -152,9 +153,11 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-Backend& backend_for(const Array&) {
+Backend& backend_for(const Array& array) {
   static CpuBackend cpu;
-  return cpu;
+  if (!array.device) return cpu;
+  if (Backend* own = array.device->engine_backend()) return *own;
+  throw std::invalid_argument("an array is on a device that has no kernels; use exec_via_cpu");
 }
 
 }  // namespace gradcheck

@@ -1,5 +1,7 @@
 #include "engine/outputs.hpp"
 
+#include <gradcheck/transfer.hpp>
+
 #include <algorithm>
 #include <stdexcept>
 
@@ -27,7 +29,10 @@ bool Outputs::fits(std::span<const Array> values) const {
 void Outputs::keep(std::vector<Array>& slot, std::span<const Array> values) {
   slot.resize(values.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const Array& value = values[i];
+    // An f may return a number from the host on one branch, and from a device on another.
+    Device* const home = &slot == &base_ ? values[i].device : base_[i].device;
+    const auto moved = values[i].device == home ? OwnedArray{} : copy_to(home, values[i]);
+    const Array& value = moved.memory ? moved.array : values[i];
     if (!slot[i].data || slot[i].dtype != value.dtype) slot[i] = allocate_like(value, value.dtype);
     backend_for(value).copy({&slot[i]}, {&value}, all_of(value));
   }
@@ -49,7 +54,8 @@ bool Outputs::keep_point(int point, std::span<const Array> values) {
 
 bool Outputs::equal_base(std::span<const Array> values) const {
   return fits(values) && std::ranges::equal(values, base_, [](const Array& a, const Array& b) {
-           return a.dtype == b.dtype && backend_for(a).equal({&a}, {&b}, all_of(a));
+           return a.dtype == b.dtype && a.device == b.device &&
+                  backend_for(a).equal({&a}, {&b}, all_of(a));
          });
 }
 

@@ -94,6 +94,7 @@ Workspace::Workspace(const Problem& problem, std::optional<Index> max_memory,
     leaf.ordinals = {total, total + leaf.selection.size()};
     total = leaf.ordinals.end;
     measure_scale(leaf);
+    is_on_devices_ &= variable.work.device || variable.work.size() <= small_array;
     addresses_.push_back(addresses_of(variable.work));
   }
   std::ranges::sort(addresses_, {}, &Interval::begin);
@@ -151,7 +152,11 @@ void Workspace::release() noexcept {
   for (Leaf& leaf : leaves_) {
     if (leaf.variable->access == Access::in_place) {
       const auto [work, origin, entries] = guarded(leaf);
-      leaf.backend().copy(work, origin, entries);
+      try {
+        leaf.backend().copy(work, origin, entries);
+      } catch (const std::runtime_error&) {
+        // Only a GPU that has faulted fails here. Its memory is lost, and all later calls say so.
+      }
     } else if (leaf.variable->access == Access::mapped && leaf.held.size() > 0) {
       discard_private_pages(leaf.variable->work);
     }

@@ -64,7 +64,7 @@ class Workspace {
   // Runs `pass` on slices that take well under a second each, so that Ctrl-C is answered.
   template <class Pass>
   void in_slices(Interval entries, Pass pass) const {
-    constexpr Index slice_size = Index{1} << 25;
+    const Index slice_size = Index{1} << (is_on_devices_ ? 30 : 25);
     for (Index begin = entries.begin; begin < entries.end; begin += slice_size) {
       if (begin > entries.begin) poll_();
       pass(Interval{begin, std::min(entries.end, begin + slice_size)});
@@ -97,7 +97,7 @@ class Workspace {
   std::vector<Interval> addresses_;  // of the work arrays, with both ends ascending
   std::vector<Region> parts_;
   Region held_, moved_;
-  bool guards_only_held_ = false;
+  bool guards_only_held_ = false, is_on_devices_ = true;
   std::function<void()> poll_;
   Index loans_ = 0, audited_ = 0;
   bool overwritten_ = false;

@@ -68,6 +68,15 @@ GRADCHECK_INLINE T evaluate(T a, T b) {
   __builtin_unreachable();
 }
 
+// norm2one shrinks a row first if its sum overflows, or would give a scale too small for T. That
+// leaves the sum so large that the 1e-6 added to it still does not count.
+template <class T>
+struct RowShrink {
+  static constexpr double largest_sum = std::is_same_v<T, float> ? 0x1p200 : 0x1p1000;
+  static constexpr T factor = T(std::is_same_v<T, float> ? 0x1p-50 : 0x1p-300);
+  static constexpr int rounds = 2;
+};
+
 // What norm2one multiplies a row by.
 GRADCHECK_INLINE double row_scale(double sum_of_squares) {
   return 1 / elementary::sqrt(1e-6 + sum_of_squares);

@@ -38,13 +38,10 @@ void multiply(T* values, Index count, T factor) {
 
 template <class T>
 void normalize(T* row, Index count) {
-  // A row is shrunk first if its sum overflows, or would give a scale too small for T. That leaves
-  // the sum so large that the 1e-6 added to it still does not count.
-  constexpr bool single = std::is_same_v<T, float>;
-  constexpr double largest_sum = single ? 0x1p200 : 0x1p1000;
+  using Shrink = RowShrink<T>;
   double sum = sum_of_squares(row, count);
-  for (int round = 0; sum > largest_sum && round < 2; ++round) {
-    multiply(row, count, T(single ? 0x1p-50 : 0x1p-300));
+  for (int round = 0; sum > Shrink::largest_sum && round < Shrink::rounds; ++round) {
+    multiply(row, count, Shrink::factor);
     sum = sum_of_squares(row, count);
   }
   multiply(row, count, T(row_scale(sum)));

@@ -13,6 +13,8 @@ class Entries {
  public:
   explicit Entries(const Array& array);
 
+  const Array& merged() const { return merged_; }
+
   // The bytes from one entry of a run to the next.
   Index step() const { return merged_.strides.back(); }
 

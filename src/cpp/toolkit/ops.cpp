@@ -22,10 +22,9 @@ const Backend& backend_for(const char* argument, const Array& array) {
   if (!is_real(array.dtype)) {
     refuse(argument, " has dtype ", array.dtype, "; it must be float32 or float64");
   }
-  if (array.device) {
-    refuse(argument, " is on a device that has no kernels; call this through exec_via_cpu");
-  }
-  return host_backend();
+  if (!array.device) return host_backend();
+  if (const Backend* own = array.device->toolkit_backend()) return *own;
+  refuse(argument, " is on a device that has no kernels; call this through exec_via_cpu");
 }
 
 const Backend& backend_for_output(const char* argument, const Array& array) {
@@ -162,7 +161,7 @@ void norm2one(Array w, std::span<const Index> rows) {
 }
 
 void random(Array w, double low, double high, std::uint64_t seed) {
-  const Backend& backend = backend_for_output("w", w);
+  const auto& backend = backend_for_output("w", w);
   const auto interval = with_real_type(w.dtype, [&]<class T>(T) {
     const T from = T(low), to = T(high);
     return Interval<double>{from, to - from, std::nextafter(to, from)};
@@ -175,7 +174,7 @@ void random(Array w, double low, double high, std::uint64_t seed) {
 }
 
 void assign(Array w, const Operand& value) {
-  const Backend& backend = backend_for_output("w", w);
+  const auto& backend = backend_for_output("w", w);
   if (value.array && value.array->ndim() > 0 && value.array->shape != w.shape) {
     refuse("value has shape ", value.array->shape, " but w has shape ", w.shape);
   }
@@ -190,7 +189,7 @@ void assign(std::span<const Array> ws, double value) {
 }
 
 void select_elements(Array out, const Array& table, const Array& ids) {
-  const Backend& backend = backend_for_output("out", out);
+  const auto& backend = backend_for_output("out", out);
   require_matrix("table", table);
   require_alike("table", table, out);
   const Shape vector{table.shape[0]}, column{table.shape[0], 1};

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "toolkit/backend.hpp"
 #include "toolkit/checks.hpp"
 #include "toolkit/entries.hpp"
 #include "toolkit/layout.hpp"
@@ -61,6 +62,11 @@ OwnedArray OwnedArray::empty(DType dtype, Shape shape, Device* device) {
 }
 
 OwnedArray copy_to(Device* device, const Array& source) {
+  if (device && device == source.device && device->toolkit_backend()) {
+    OwnedArray copy = OwnedArray::empty(source.dtype, source.shape, device);
+    device->toolkit_backend()->assign(copy.array, {&source, 0});
+    return copy;
+  }
   OwnedArray on_host = OwnedArray::empty(source.dtype, source.shape);
   copy_entries(on_host.array, download(source).array);
   if (!device) return on_host;

@@ -6,6 +6,11 @@
 
 namespace gradcheck {
 
+class Backend;
+namespace toolkit {
+class Backend;
+}
+
 using Buffer = std::shared_ptr<void>;
 
 class Device {
@@ -17,6 +22,11 @@ class Device {
   // Both copies have finished when they return.
   virtual void download(void* host, const void* device, std::size_t bytes) = 0;
   virtual void upload(void* device, const void* host, std::size_t bytes) = 0;
+
+  // The library's own devices have kernels for checks and for gradcheck::ops. Arrays on any other
+  // are reached through exec_via_cpu.
+  virtual Backend* engine_backend() { return nullptr; }
+  virtual const toolkit::Backend* toolkit_backend() { return nullptr; }
 };
 
 // Uninitialised memory on `device`, or on the host if that is null.

@@ -1,0 +1,40 @@
+// Arrays in the memory of an NVIDIA GPU. This header needs neither nvcc nor CUDA's own headers.
+#pragma once
+
+#include <gradcheck/array.hpp>
+#include <gradcheck/device.hpp>
+
+#include <optional>
+#include <string>
+#include <utility>
+
+struct CUstream_st;
+
+namespace gradcheck::cuda {
+
+using Stream = CUstream_st*;  // the same type as cudaStream_t; null is the default stream
+
+// Whether the library was built with GRADCHECK_CUDA.
+bool is_built();
+
+// Why no GPU can be used, or nothing if one can. The functions below throw std::runtime_error with
+// this reason.
+std::optional<std::string> why_unavailable();
+
+// A GPU, by default the current one, that does all its work on `stream`. One GPU and one stream
+// always give the same object, which lasts as long as the process.
+Device& device(Stream stream = nullptr, std::optional<int> ordinal = std::nullopt);
+
+// Describes device or managed memory, on whichever GPU holds it. Strides are in bytes, and none
+// mean row-major order. Throws std::invalid_argument for host memory.
+Array view(const void* data, DType dtype, Shape shape, Shape strides, Stream stream = nullptr);
+
+template <class T>
+Array view(T* data, Shape shape, Stream stream = nullptr) {
+  return view(data, dtype_of<T>(), std::move(shape), {}, stream);
+}
+
+// Waits for all that has been queued on the stream of a device from this header.
+void synchronize(Device& device);
+
+}  // namespace gradcheck::cuda

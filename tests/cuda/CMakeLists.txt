@@ -1,0 +1,11 @@
+# The same tests run on a GPU and on the emulator, which has a few more of its own.
+add_executable(gradcheck_cuda_tests main.cpp test_backend.cpp test_check.cpp test_ops.cpp)
+if(NOT GRADCHECK_CUDA)
+  target_sources(gradcheck_cuda_tests PRIVATE test_emulated.cpp)
+  target_include_directories(gradcheck_cuda_tests PRIVATE emulator)
+endif()
+gradcheck_configure(gradcheck_cuda_tests)
+target_compile_options(gradcheck_cuda_tests PRIVATE -O0)
+target_link_libraries(gradcheck_cuda_tests PRIVATE gradcheck::gradcheck doctest::doctest)
+add_test(NAME gradcheck_cuda_tests COMMAND gradcheck_cuda_tests)
+set_tests_properties(gradcheck_cuda_tests PROPERTIES SKIP_RETURN_CODE 77)
