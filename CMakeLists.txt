@@ -34,6 +34,7 @@ add_library(gradcheck STATIC
   src/cpp/engine/check.cpp
   src/cpp/engine/claim.cpp
   src/cpp/engine/cpu_backend.cpp
+  src/cpp/engine/evaluator.cpp
   src/cpp/engine/extent.cpp
   src/cpp/engine/glance.cpp
   src/cpp/engine/ladder.cpp
@@ -42,6 +43,7 @@ add_library(gradcheck STATIC
   src/cpp/engine/one_by_one.cpp
   src/cpp/engine/outputs.cpp
   src/cpp/engine/prober.cpp
+  src/cpp/engine/prober_ahead.cpp
   src/cpp/engine/proof.cpp
   src/cpp/engine/region.cpp
   src/cpp/engine/search.cpp
@@ -99,6 +101,7 @@ if(GRADCHECK_PYTHON)
     src/cpp/bindings/arrays.cpp
     src/cpp/bindings/check.cpp
     src/cpp/bindings/module.cpp
+    src/cpp/bindings/native.cpp
     src/cpp/bindings/ops.cpp
     src/cpp/bindings/report.cpp
     src/cpp/bindings/runtime.cpp

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ._check import GradientError, assert_gradient, check
 from ._gradients import RowSparse
+from ._native import native
 from ._numerical import numerical_gradient
 from ._policies import Exhaustive, Largest, Sample, Sweep
 from ._report import Finding, Report, Status
@@ -27,6 +28,7 @@ __all__ = [
     "assert_gradient",
     "check",
     "exec_via_cpu",
+    "native",
     "numerical_gradient",
     "ops",
     "testing",

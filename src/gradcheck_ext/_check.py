@@ -43,6 +43,7 @@ def check(
     seed: int = 0,
     max_evals: int | None = None,
     max_memory: int | None = None,
+    workers: int | None = None,
 ) -> Report:
     """Checks a claimed derivative of `f` at `x`, and says where and why it is wrong.
 
@@ -72,6 +73,7 @@ def check(
         reduce=reduce,
         returns_gradient=grad is True,
     )
+    workers = function.threads(workers)
     claims = _claims.first_order(function, conjugate, grad=grad, vjp=vjp, jvp=jvp, jac=jac)
     if order == 2 or hvp is not None:
         claims.append(claims[0].second_order(hvp))
@@ -82,7 +84,8 @@ def check(
     for claim in claims:
         calls = claim.function.calls_per_evaluation
         budget = claim.function.budget(max_evals, spent=0 if report is None else report.evaluations)
-        options = engine_options(policy, rtol, seed, budget, max_memory)
+        threads = workers if claim.function is function else 1
+        options = engine_options(policy, rtol, seed, budget, max_memory, threads)
         result = _engine.run(claim, _core.check, options)
         paths = [variable.path for variable in inputs.variables]
         latest = claim.amend(from_engine(result, paths, conjugate, calls))

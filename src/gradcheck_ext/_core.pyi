@@ -41,8 +41,13 @@ class Options:
         seed: int,
         max_evals: int | None,
         max_memory: int | None,
+        workers: int,
         /,
     ) -> None: ...
+
+class NativeLoss:
+    def __init__(self, function: int, data: int, is_float: bool, /) -> None: ...
+    def __call__(self, x: NDArray[Any], /) -> float: ...
 
 def check(problem: Problem, callbacks: object, options: Options, /) -> tuple[Any, ...]: ...
 def numerical_gradient(

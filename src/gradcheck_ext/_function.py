@@ -10,6 +10,7 @@ import numpy as np
 from . import _core
 from ._arrays import Array, cast, plain, real_view
 from ._frameworks import framework_of
+from ._native import Native
 from ._policies import whole_number
 from ._trees import Tree, flatten
 from ._variables import Inputs
@@ -48,6 +49,11 @@ class Function:
         self._kwargs = dict(kwargs or {})
         self._outputs: tuple[Tree, list[np.dtype[Any] | None]] | None = None
 
+        self.native_loss = f.loss if isinstance(f, Native) else None
+        if isinstance(f, Native):
+            extras = {"args": self._args, "kwargs": kwargs, "examples": self.examples}
+            f.refuse_misuse(inputs, {**extras, "grad=True": returns_gradient})
+
         self.evaluate: Callable[[], Any] = self._evaluate
         if inputs.is_one_array and not self.examples and not returns_gradient:
             self.evaluate = partial(f, inputs.current(), *self._args, **self._kwargs)
@@ -69,6 +75,18 @@ class Function:
         if whole_number("max_evals", max_evals) < calls:
             raise ValueError(f"max_evals is {max_evals}, but f at x alone takes {calls}; raise it")
         return max(1, (int(max_evals) - spent) // calls)
+
+    def threads(self, workers: int | None) -> int:
+        """How many threads call f at once."""
+        count = 1 if workers is None else whole_number("workers", workers)
+        if not 1 <= count <= 4096:
+            raise ValueError(f"workers is {workers}; it must be from 1 to 4096")
+        if count > 1 and self.native_loss is None:
+            raise TypeError(
+                "workers runs a native f on several threads, but f is a Python function; wrap a "
+                "compiled loss in gx.native, or leave workers out"
+            )
+        return count
 
     def of(self, other: Callable[..., Any]) -> "Function":
         """Another function of the same x and extra arguments."""

@@ -28,6 +28,7 @@ def numerical_gradient(
     conjugate: bool | None = None,
     max_evals: int | None = None,
     max_memory: int | None = None,
+    workers: int | None = None,
 ) -> Any:
     """The gradient of a scalar `f` by finite differences, in the structure and the types of `x`.
 
@@ -42,7 +43,8 @@ def numerical_gradient(
         np.zeros(one.x.shape if one.checked else 0, complex if one.x.dtype.kind == "c" else float)
         for one in inputs.variables
     ]
-    options = engine_options(None, None, 0, function.budget(max_evals), max_memory)
+    budget, threads = function.budget(max_evals), function.threads(workers)
+    options = engine_options(None, None, 0, budget, max_memory, threads)
     out = [real_view(array) for array in slopes]
     _engine.run(Claim(function, None, conjugate), _core.numerical_gradient, out, options)
     return inputs.shaped_like_x(

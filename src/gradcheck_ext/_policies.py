@@ -49,6 +49,7 @@ def engine_options(
     seed: int,
     max_evals: int | None,
     max_memory: int | None,
+    workers: int = 1,
 ) -> _core.Options:
     match policy:
         case None | Sweep():
@@ -65,7 +66,7 @@ def engine_options(
     if max_memory is not None:
         max_memory = whole_number("max_memory", max_memory)
     seed = whole_number("seed", seed) % 2**64
-    return _core.Options(one_by_one, rtol, seed, max_evals, max_memory)
+    return _core.Options(one_by_one, rtol, seed, max_evals, max_memory, workers)
 
 
 def whole_number(argument: str, value: object) -> int:

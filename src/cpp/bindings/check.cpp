@@ -5,6 +5,7 @@
 #include <pybind11/stl.h>
 
 #include "bindings/bindings.hpp"
+#include "bindings/native.hpp"
 
 namespace gradcheck::python {
 namespace {
@@ -62,9 +63,15 @@ class PythonModel final : public Model {
       throw Abort{std::make_exception_ptr(py::error_already_set())};
     }
     result_ = py::reinterpret_steal<py::object>(result);
-    if (std::exchange(has_evaluated_, true) && PyFloat_Check(result)) {
-      scalar_ = PyFloat_AS_DOUBLE(result);
-      return {&scalar_view_, 1};
+    if (std::exchange(has_evaluated_, true)) {
+      if (py::type::handle_of(result_).is(float32_)) {
+        float_ = static_cast<float>(PyFloat_AsDouble(result));
+        return {&float_view_, 1};
+      }
+      if (PyFloat_Check(result)) {
+        double_ = PyFloat_AS_DOUBLE(result);
+        return {&double_view_, 1};
+      }
     }
     take_outputs(flatten_(result_));
     return outputs_;
@@ -102,10 +109,25 @@ class PythonModel final : public Model {
 
   py::object callbacks_, evaluate_, flatten_, progress_, result_;
   std::vector<Array> outputs_;
-  double scalar_ = 0;  // a float from f is read without a call back into Python
-  const Array scalar_view_{&scalar_};
+
+  // A lone number from f is read without a call back into Python.
+  const py::object float32_ = py::dtype::of<float>().attr("type");
+  double double_ = 0;
+  float float_ = 0;
+  const Array double_view_{&double_}, float_view_{&float_, DType::float32};
   bool has_evaluated_ = false;
 };
+
+// Runs job(model), without the GIL if f is native.
+template <class Job>
+auto with_model(const Problem& problem, const py::object& callbacks, Job job) {
+  PythonModel python(callbacks);
+  const py::object loss = callbacks.attr("function").attr("native_loss");
+  if (loss.is_none()) return job(python);
+  NativeModel native(loss.cast<NativeLoss>(), problem.variables.at(0).work, python);
+  const py::gil_scoped_release released;
+  return job(native);
+}
 
 void register_inputs(py::module_& module) {
   // Plain integers, which cost nothing to import or to pass.
@@ -156,8 +178,8 @@ void register_inputs(py::module_& module) {
       .def(py::init(
           [](const std::optional<std::tuple<int, Index, std::optional<double>, double>>& one_by_one,
              std::optional<double> rtol, std::uint64_t seed, std::optional<Index> max_evals,
-             std::optional<Index> max_memory) {
-            Options options{Sweep{}, rtol, seed, max_evals, max_memory};
+             std::optional<Index> max_memory, int workers) {
+            Options options{Sweep{}, rtol, seed, max_evals, max_memory, workers};
             if (one_by_one) {
               const auto [choice, count, step, atol] = *one_by_one;
               options.policy = OneByOne{static_cast<OneByOne::Choice>(choice), count, step, atol};
@@ -170,17 +192,17 @@ void register_inputs(py::module_& module) {
 
 void register_check(py::module_& module) {
   register_inputs(module);
-  module.def("check",
-             [](const Problem& problem, const py::object& callbacks, const Options& options) {
-               PythonModel model(callbacks);
-               return to_python(check(problem, model, options));
-             });
+  module.def(
+      "check", [](const Problem& problem, const py::object& callbacks, const Options& options) {
+        return to_python(with_model(problem, callbacks,
+                                    [&](Model& model) { return check(problem, model, options); }));
+      });
   module.def("numerical_gradient", [](const Problem& problem, const py::object& callbacks,
                                       const py::list& out, const Options& options) {
     std::vector<Array> arrays;
     for (py::handle array : out) arrays.push_back(to_array(array));
-    PythonModel model(callbacks);
-    numerical_gradient(problem, model, arrays, options);
+    with_model(problem, callbacks,
+               [&](Model& model) { numerical_gradient(problem, model, arrays, options); });
   });
 }
 

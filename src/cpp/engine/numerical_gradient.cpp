@@ -23,18 +23,22 @@ class Differentiator {
   }
 
   void fill(const Leaf& leaf, Interval entries, double* out) {
-    const DType dtype = leaf.variable->x.dtype;
-    epsilon_ = precision_of(coarser(dtype, prober_.inner_precision())).epsilon;
+    const Array& work = leaf.variable->work;
+    epsilon_ = precision_of(coarser(work.dtype, prober_.inner_precision())).epsilon;
     size_ = std::cbrt(epsilon_ / 2);
     const Lattice lattice = leaf.selection.lattice();
-    with_format(dtype, [&]<class Format>(Format) {
-      for (Index own = entries.begin; own < entries.end; ++own) {
-        const Index position = lattice.position(own), ordinal = leaf.ordinals.begin + own;
-        const auto slope = is_scalar_ && !leaf.variable->work.device
-                               ? directly<Format>(leaf, leaf.variable->work.at(position))
-                               : by_probe(ordinal);
+    const auto size_of = [&](Index ordinal) {
+      return size_at(leaf, prober_.workspace().value(ordinal));
+    };
+    with_format(work.dtype, [&]<class Format>(Format) {
+      auto* packed = work.is_packed() ? static_cast<typename Format::Storage*>(work.data) : nullptr;
+      for_each_entry(prober_, entries.shifted(leaf.ordinals.begin), size_of, [&](Index ordinal) {
+        const Index position = lattice.position(ordinal - leaf.ordinals.begin);
+        const auto slope = !is_scalar_ || work.device ? by_probe(ordinal, size_of(ordinal))
+                           : packed ? directly<Format>(leaf, ordinal, packed + position)
+                                    : directly<Format>(leaf, ordinal, work.at(position));
         out[position] = slope ? *slope : carefully(ordinal);
-      }
+      });
     });
   }
 
@@ -49,46 +53,64 @@ class Differentiator {
     return second <= std::min(most_bend, most_bend_per_size * size_) * first + 8 * rounding;
   }
 
-  // A probe costs a microsecond, which is more than a nearly free f does.
+  double size_at(const Leaf& leaf, double x) const {
+    const double scale = std::max(std::abs(x), leaf.typical), step = size_ * scale;
+    return short_of_zero(x, step) == step ? size_ : short_of_zero(x, step) / scale;
+  }
+
+  // A step that was cut short of zero may have drowned in rounding.
+  bool is_drowned(double size, double first, double rounding) const {
+    return size < size_ && rounding > size_ * first;
+  }
+
+  // The two points of a glance without its probe, which costs more than a nearly free f does.
   template <class Format>
-  std::optional<double> directly(const Leaf& leaf, std::byte* address) {
-    auto& entry = *reinterpret_cast<typename Format::Storage*>(address);
-    prober_.workspace().settle();
+  std::optional<double> directly(const Leaf& leaf, Index ordinal, void* address) {
+    auto& entry = *static_cast<typename Format::Storage*>(address);
+    Workspace& workspace = prober_.workspace();
+    workspace.settle();
     const auto saved = entry;
-    const double x = Format::widen(saved);
-    const double step = short_of_zero(x, size_ * std::max(std::abs(x), leaf.typical));
+    const double x = Format::widen(saved), size = size_at(leaf, x);
+    const StepRule rule{.aim = Aim::up, .size = size, .typical = leaf.typical};
+    const double step = step_of<Format, false>(rule, x, 0, 0);
+    if (step == 0) return std::nullopt;
     double points[2], values[2];
     for (int side : {0, 1}) {
-      const auto moved = Format::narrow(side == 0 ? x + step : x - step);
+      const double multiple = two_point.multiples[side];
+      const auto moved = Format::narrow(x + multiple * step);
       points[side] = Format::widen(moved);
+      const auto go = [&] {
+        workspace.settle();
+        entry = moved;
+        return true;
+      };
+      const auto leave = [&] { entry = saved; };
       const auto outputs = prober_.try_evaluate(
-          [&] {
-            prober_.workspace().settle();
-            entry = moved;
-            return true;
-          },
-          [&] { entry = saved; });
+          go, leave,
+          prober_.is_parallel() ? prober_.foreseen(entry_direction(ordinal), size, multiple)
+                                : std::nullopt);
       values[side] = outputs && outputs->size() == 1 && outputs->front().size() == 1
                          ? value_of(outputs->front())
                          : NAN;
-      entry = saved;
+      leave();
     }
     const double first = values[0] - values[1], second = values[0] + values[1] - 2 * base_;
     const double rounding = epsilon_ * std::abs(base_);
-    // A step that was cut short of zero may have drowned in rounding.
-    const bool drowned = step < size_ * leaf.typical && rounding > size_ * std::abs(first);
-    if (drowned || !is_finite(first) || points[0] == points[1] ||
+    if (!is_finite(first) || is_drowned(size, std::abs(first), rounding) ||
         !is_straight(std::abs(first), std::abs(second), rounding)) {
       return std::nullopt;
     }
     return first / (points[0] - points[1]);
   }
 
-  std::optional<double> by_probe(Index ordinal) {
-    const Reading reading = prober_.glance(entry_direction(ordinal), size_);
+  std::optional<double> by_probe(Index ordinal, double size) {
+    const Reading reading = prober_.glance(entry_direction(ordinal), size);
     const double first = std::abs(reading.measured);
     const double second = reading.outputs == 1 ? 2 * reading.swing - first : 0;
-    if (!reading.valid || !is_straight(first, second, reading.rounding)) return std::nullopt;
+    if (!reading.valid || is_drowned(size, first, reading.rounding) ||
+        !is_straight(first, second, reading.rounding)) {
+      return std::nullopt;
+    }
     return reading.measured / reading.distance;
   }
 

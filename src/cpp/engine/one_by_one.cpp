@@ -38,12 +38,15 @@ class EntryChecker {
         evidence_(evidence),
         usual_size_(prober.usual_size(prober.workspace().held())) {}
 
+  double size_at(Index ordinal) const {
+    const double step = policy_.step.value_or(usual_size_ * scale_at(prober_, ordinal));
+    return size_for_step(prober_, ordinal, step);
+  }
+
   void check(Index ordinal) {
     const std::size_t leaf = prober_.workspace().leaf_at(ordinal);
     const double atol = policy_.atol * std::abs(prober_.lone_upstream());
-    const double step = policy_.step.value_or(usual_size_ * scale_at(prober_, ordinal));
-    const Reading glance =
-        prober_.glance(entry_direction(ordinal), size_for_step(prober_, ordinal, step));
+    const Reading glance = prober_.glance(entry_direction(ordinal), size_at(ordinal));
     Measurement entry = glance.valid ? Measurement::from(glance) : Measurement{};
 
     // Agreement to within the gate needs no error bar, and with a fixed step, none is asked for.
@@ -125,9 +128,9 @@ Region choose(Prober& prober, const OneByOne& policy) {
 void check_one_by_one(Prober& prober, const Region& entries, const OneByOne& policy, Ledger& ledger,
                       Evidence& evidence) {
   EntryChecker checker(prober, policy, ledger, evidence);
-  for (const Interval& interval : entries.intervals()) {
-    for (Index ordinal = interval.begin; ordinal < interval.end; ++ordinal) checker.check(ordinal);
-  }
+  for_each_entry(
+      prober, entries, [&](Index ordinal) { return checker.size_at(ordinal); },
+      [&](Index ordinal) { checker.check(ordinal); });
 }
 
 }  // namespace gradcheck

@@ -28,6 +28,7 @@ Prober::Prober(const Problem& problem, Model& model, const Options& options,
       progress_(progress),
       max_evals_(options.max_evals),
       seed_(derive_key(options.seed, 0)),
+      lookahead_(problem, model, options),
       workspace_(problem, options.max_memory, [this] { model_.poll(progress_); }),
       claim_(workspace_, options.rtol) {
   workspace_.hold(workspace_.parts().front());
@@ -57,10 +58,11 @@ void Prober::refuse_bad_outputs() const {
   }
 }
 
-std::span<const Array> Prober::evaluate(bool at_x) {
+std::span<const Array> Prober::evaluate(bool at_x, Values known) {
   if (max_evals_ && evaluations_ >= *max_evals_) throw OutOfEvaluations{};
   model_.poll(progress_);
   ++evaluations_;
+  if (known) return *known;
   workspace_.lend();
   return at_x ? model_.evaluate_at_x() : model_.evaluate();
 }
@@ -131,14 +133,19 @@ Prober::Motions Prober::predict_forward(const Direction& direction, double size,
 bool Prober::visit(int point) {
   const bool measure = is_measured(stencil_, point), forward = problem_.claim == Claim::jvp;
   if (measure && forward) motions_[point] = predict_forward(direction_, size_, point);
+  const Values known = foreseen(direction_, size_, stencil_.multiples[point]);
   const auto go = [&] {
+    if (known) {
+      if (measure && !forward) motions_[point] = move(direction_, size_, point, false, true);
+      return has_moved();
+    }
     workspace_.open(nudge_ ? nudge_->first.region : direction_.region);
     if (nudge_) move(nudge_->first, nudge_->second, 0, true, false);
     Motions motions = move(direction_, size_, point, true, measure && !forward);
     if (measure && !forward) motions_[point] = std::move(motions);
     return has_moved();
   };
-  const auto values = try_evaluate(go, [] {});
+  const auto values = try_evaluate(go, [] {}, known);
   return values && outputs_.keep_point(point, *values);
 }
 
@@ -147,6 +154,7 @@ Reading Prober::probe(const Direction& direction, double size, const Stencil& st
   size_ = size;
   stencil_ = stencil;
   valid_ = true;
+  expect(direction, size, stencil);
   for (int point = 0; valid_ && point < stencil.points; ++point) valid_ = visit(point);
   return finish();
 }
@@ -158,12 +166,14 @@ Reading Prober::glance(const Direction& direction, double size) {
 Reading Prober::refine() {
   if (stencil_.points == two_point.points) {
     stencil_ = central;
+    if (valid_) expect(direction_, size_, central, two_point.points);
     valid_ = valid_ && visit(2) && visit(3);
   }
   return finish();
 }
 
 Reading Prober::read(const Direction& direction, double size) {
+  expect(direction, size, direction.is_one_sided() ? one_sided : central);
   const Reading first = glance(direction, size);
   return first.valid ? refine() : first;
 }

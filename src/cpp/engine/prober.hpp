@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/claim.hpp"
+#include "engine/evaluator.hpp"
 #include "engine/outputs.hpp"
 #include "engine/reading.hpp"
 
@@ -11,6 +12,9 @@ struct OutOfEvaluations {};
 
 class Prober {
  public:
+  using Values = std::optional<std::span<const Array>>;
+  using Probe = std::pair<Direction, double>;  // with the size of its step
+
   // Evaluates f at x, and refuses outputs that cannot be checked.
   Prober(const Problem& problem, Model& model, const Options& options, const Coverage& progress);
 
@@ -34,6 +38,13 @@ class Prober {
 
   // A glance with all other entries moved a little, which breaks their ties.
   Reading glance_nudged(const Direction& direction, double size, double nudge);
+
+  // Where f can be evaluated in parallel: has these probes' points evaluated now, from the
+  // stencil's `first` on. As many as foresight() glances are worth announcing at once.
+  bool is_parallel() const { return static_cast<bool>(lookahead_); }
+  Index foresight() const;
+  void expect(std::span<const Probe> probes, const Stencil& stencil, int first = 0);
+  Values foreseen(const Direction& direction, double size, double multiple);
 
   // The last probe against the current claim, without evaluating: whole, or with its one leaf and
   // the outputs cut alike into `units` pieces, `group` of which make a reading.
@@ -64,9 +75,10 @@ class Prober {
   bool is_repeatable();
 
   // Evaluates f where `go` puts x, unless that returns false. Nothing if f raises there, as at the
-  // edge of its domain. `leave` undoes what the workspace does not know of.
+  // edge of its domain. `leave` undoes what the workspace does not know of. Values that are `known`
+  // stand in for the call.
   template <class Go, class Leave>
-  std::optional<std::span<const Array>> try_evaluate(Go go, Leave leave);
+  Values try_evaluate(Go go, Leave leave, Values known = {});
 
   // Whether f might read the caller's array and not the copy that it is given.
   bool may_ignore(std::size_t leaf) const;
@@ -88,13 +100,15 @@ class Prober {
  private:
   using Motions = std::vector<std::pair<std::size_t, Motion>>;  // by leaf
 
-  std::span<const Array> evaluate(bool at_x = false);
+  std::span<const Array> evaluate(bool at_x = false, Values known = {});
   void refuse_bad_outputs() const;
 
   MoveTask task(std::size_t leaf, const Direction& direction, double size) const;
   Motions move(const Direction& direction, double size, int point, bool write, bool measure);
   Motions predict_forward(const Direction& direction, double size, int point);
   void estimate_forward_claim();
+  Point point_at(const Direction& direction, double size, double multiple) const;
+  void expect(const Direction& direction, double size, const Stencil& stencil, int first = 0);
   bool visit(int point);
   Reading probe(const Direction& direction, double size, const Stencil& stencil);
   Reading finish();
@@ -106,6 +120,7 @@ class Prober {
   const Coverage& progress_;
   std::optional<Index> max_evals_;
   std::uint64_t seed_, keys_ = 0;
+  Lookahead lookahead_;
   Workspace workspace_;
   Outputs outputs_;
   ClaimedGradient claim_;
@@ -126,13 +141,13 @@ class Prober {
 };
 
 template <class Go, class Leave>
-std::optional<std::span<const Array>> Prober::try_evaluate(Go go, Leave leave) {
+Prober::Values Prober::try_evaluate(Go go, Leave leave, Values known) {
   std::exception_ptr error;
-  const auto attempt = [&]() -> std::optional<std::span<const Array>> {
+  const auto attempt = [&]() -> Values {
     if (!go()) return std::nullopt;
     f_ran_at_x_last_ = false;
     try {
-      return evaluate();
+      return evaluate(false, known);
     } catch (const std::bad_alloc&) {
       throw;
     } catch (const std::exception&) {

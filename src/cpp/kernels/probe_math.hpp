@@ -46,6 +46,8 @@ struct StepRule {
   double claim_gain = 0;  // claims of 1 / claim_gain and above get a full step
   double density = 1;     // the fraction of entries that move
 
+  bool operator==(const StepRule&) const = default;
+
   // The common case, which has its own faster loop.
   GRADCHECK_INLINE bool is_plain() const {
     return aim == Aim::random && subset == Subset::all && !relative && density >= 1;

@@ -31,6 +31,7 @@ struct Options {
   std::uint64_t seed = 0;
   std::optional<Index> max_evals{};
   std::optional<Index> max_memory{};  // bytes that may be saved or made private at one time
+  int workers = 1;                    // threads that call f at once, each with its own copy of x
 };
 
 }  // namespace gradcheck

@@ -7,6 +7,7 @@
 #include <gradcheck/report.hpp>
 
 #include <exception>
+#include <functional>
 #include <span>
 
 namespace gradcheck {
@@ -52,6 +53,9 @@ struct Abort {
   std::exception_ptr cause;
 };
 
+class Evaluator;
+using Evaluation = std::function<std::span<const Array>()>;
+
 // The function and the claim. All calls read the variables' `work` arrays.
 class Model {
  public:
@@ -74,6 +78,13 @@ class Model {
 
   // Called now and then during long stretches of work; may throw Abort.
   virtual void poll(const Coverage& /*so_far*/) {}
+
+  // For Options::workers: an `evaluate` that reads these variables' `work` arrays, and may run on
+  // another thread beside others like it. Empty if f does not allow that.
+  virtual Evaluation replicate(std::span<const Variable> /*variables*/) { return {}; }
+
+  // What evaluates f in other processes, if anything does.
+  virtual Evaluator* evaluator() { return nullptr; }
 };
 
 enum class Claim {

@@ -1,0 +1,55 @@
+// The part of the prober that asks for points early; see evaluator.hpp.
+#include <array>
+
+#include "engine/prober.hpp"
+#include "engine/stencils.hpp"
+
+namespace gradcheck {
+namespace {
+
+constexpr Index most_waiting_outputs = 1 << 24;
+
+// Only the engine has the claim, and these directions are rare.
+bool follows_claim(const Direction& direction) {
+  return direction.aim == Aim::claim || direction.subset == Subset::unclaimed;
+}
+
+}  // namespace
+
+Point Prober::point_at(const Direction& direction, double size, double multiple) const {
+  Point point;
+  workspace_.for_each_piece(direction.region, [&](std::size_t i, Interval entries) {
+    point.push_back({i, entries, task(i, direction, size).rule.step, multiple});
+    point.back().step.claim_gain = 0;  // unused, and it changes with the upstream weights
+  });
+  return point;
+}
+
+Index Prober::foresight() const {
+  const Index fitting = most_waiting_outputs / std::max<Index>(outputs_.size(), 1);
+  return std::max<Index>(1, std::min(lookahead_.appetite(), fitting) / two_point.points);
+}
+
+void Prober::expect(std::span<const Probe> probes, const Stencil& stencil, int first) {
+  if (!lookahead_ || nudge_) return;
+  std::vector<Point> points;
+  for (const auto& [direction, size] : probes) {
+    for (int k = first; k < stencil.points && !follows_claim(direction); ++k) {
+      if (max_evals_ && evaluations_ + std::ssize(points) >= *max_evals_) break;
+      points.push_back(point_at(direction, size, stencil.multiples[k]));
+    }
+  }
+  workspace_.settle();
+  lookahead_.request(std::move(points), [this] { model_.poll(progress_); });
+}
+
+void Prober::expect(const Direction& direction, double size, const Stencil& stencil, int first) {
+  if (lookahead_) expect(std::array{Probe{direction, size}}, stencil, first);
+}
+
+Prober::Values Prober::foreseen(const Direction& direction, double size, double multiple) {
+  if (!lookahead_ || nudge_) return std::nullopt;
+  return lookahead_.take(point_at(direction, size, multiple));
+}
+
+}  // namespace gradcheck
