@@ -62,7 +62,7 @@ def check(
     """
     if order not in (1, 2):
         raise ValueError(f"order is {order!r}; it must be 1 or 2")
-    inputs = Inputs(x, wrt=wrt, rows=rows, cols=cols, inplace=inplace)
+    inputs = Inputs(x, wrt=wrt, rows=rows, cols=cols, inplace=inplace, max_memory=max_memory)
     conjugate = inputs.conjugate if conjugate is None else conjugate
     function = Function(
         f,
@@ -85,7 +85,7 @@ def check(
         calls = claim.function.calls_per_evaluation
         budget = claim.function.budget(max_evals, spent=0 if report is None else report.evaluations)
         threads = workers if claim.function is function else 1
-        options = engine_options(policy, rtol, seed, budget, max_memory, threads)
+        options = engine_options(policy, rtol, seed, budget, inputs.memory.part_size, threads)
         result = _engine.run(claim, _core.check, options)
         paths = [variable.path for variable in inputs.variables]
         latest = claim.amend(from_engine(result, paths, conjugate, calls))

@@ -36,7 +36,7 @@ def numerical_gradient(
     that are not differentiated get None, entries outside `rows` and `cols` get zero, and entries
     whose slope cannot be measured get NaN. The keywords are those of `check`.
     """
-    inputs = Inputs(x, wrt=wrt, rows=rows, cols=cols, inplace=inplace)
+    inputs = Inputs(x, wrt=wrt, rows=rows, cols=cols, inplace=inplace, max_memory=max_memory)
     conjugate = inputs.conjugate if conjugate is None else conjugate
     function = Function(f, inputs, args=args, kwargs=kwargs, examples=examples, reduce=reduce)
     slopes = [
@@ -44,7 +44,7 @@ def numerical_gradient(
         for one in inputs.variables
     ]
     budget, threads = function.budget(max_evals), function.threads(workers)
-    options = engine_options(None, None, 0, budget, max_memory, threads)
+    options = engine_options(None, None, 0, budget, inputs.memory.part_size, threads)
     out = [real_view(array) for array in slopes]
     _engine.run(Claim(function, None, conjugate), _core.numerical_gradient, out, options)
     return inputs.shaped_like_x(

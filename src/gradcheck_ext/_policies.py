@@ -63,8 +63,6 @@ def engine_options(
             raise TypeError(
                 f"policy is {policy!r}; use Sweep(), Sample(n), Largest(n) or Exhaustive()"
             )
-    if max_memory is not None:
-        max_memory = whole_number("max_memory", max_memory)
     seed = whole_number("seed", seed) % 2**64
     return _core.Options(one_by_one, rtol, seed, max_evals, max_memory, workers)
 

@@ -11,6 +11,7 @@ from . import _core
 from ._arrays import Array, plain, real_view
 from ._frameworks import NUMPY, framework_of
 from ._indices import Indices, chosen_leaves, per_leaf
+from ._memory import Memory
 from ._trees import Path, flatten, label
 
 
@@ -43,7 +44,16 @@ class Variable:
 
 
 class Inputs:
-    def __init__(self, x: Any, *, wrt: Any, rows: Any, cols: Any, inplace: bool) -> None:
+    def __init__(
+        self,
+        x: Any,
+        *,
+        wrt: Any,
+        rows: Any,
+        cols: Any,
+        inplace: bool,
+        max_memory: int | None = None,
+    ) -> None:
         self.tree = flatten(x, "x")
         self.variables: list[Variable] = []
         self._given = list(self.tree.leaves)
@@ -68,7 +78,9 @@ class Inputs:
         self.conjugate = self.framework.conjugate
 
         owners: dict[int, Variable] = {}
-        for numbers in _group_tied(views, inexact):
+        groups = _group_tied(views, inexact)
+        self.memory = Memory(max_memory, [views[numbers[0]] for numbers in groups])
+        for numbers in groups:
             view = views[numbers[0]]
             assert view is not None
             self.variables.append(self._make_variable(numbers, view, inplace))
@@ -84,20 +96,25 @@ class Inputs:
     def _make_variable(self, numbers: list[int], view: Array, inplace: bool) -> Variable:
         path, leaf = self.tree.paths[numbers[0]], self.tree.leaves[numbers[0]]
         name, framework = label("x", path), framework_of(leaf)
-        x = plain(view)
         if inplace and framework.is_mutable(leaf):
+            self.memory.mappings.refuse_shared(view, name)
             _refuse_unwritable(view, name)
+            x = plain(view)
             if write := framework.writer(x, leaf):
                 self._writers.append(write)
             return Variable(path, name, numbers, x, x, _core.IN_PLACE)
 
-        work = framework.scratch(x)
+        if mapped := self.memory.map_instead(view, name):
+            (x, work), access = mapped, _core.MAPPED
+        else:
+            x = plain(view)
+            work, access = framework.scratch(x), _core.COPY
         lend = framework.lender(work, leaf)
         for number in numbers:
             self._given[number] = work
             if lend:
                 self._lenders.append((number, lend))
-        return Variable(path, name, numbers, x, work, _core.COPY)
+        return Variable(path, name, numbers, x, work, access)
 
     def _restrict(
         self, argument: str, chosen: list[Indices | None], owners: dict[int, Variable]

@@ -54,12 +54,53 @@ Interval addresses_of(const Array& array) {
   return array.size() > 0 ? range : Interval{};
 }
 
-// Drops the private pages of a mapping, which then shows its file again.
-void discard_private_pages(const Array& work) {
-  Interval range = addresses_of(work);
+// The mapping then shows its file again, and takes no memory.
+void drop_pages(const Array& mapped) {
+  Interval range = addresses_of(mapped);
   range.begin -= range.begin % sysconf(_SC_PAGESIZE);
   madvise(reinterpret_cast<void*>(range.begin), range.size(), MADV_DONTNEED);
 }
+
+// The memory that it takes to hold each selected row of a leaf. A mapping becomes private a page at
+// a time, so there the gaps between rows and columns count too.
+class RowCosts {
+ public:
+  explicit RowCosts(const Leaf& leaf) : lattice_(leaf.selection.lattice()) {
+    const Array& x = leaf.variable->x;
+    if (leaf.guards_all) return;
+    pitch_ = most_ = lattice_.row_size() * item_size(x.dtype);
+    if (leaf.variable->access != Access::mapped || x.shape.empty()) return;
+    const Index page = sysconf(_SC_PAGESIZE);
+    Array row = x;
+    row.shape.front() = 1;
+    most_ = std::min(addresses_of(row).size() + page, lattice_.row_size() * page);
+    pitch_ = addresses_of(x).size() / x.shape.front();
+  }
+
+  Index operator()(Index rank) const {
+    const Index gap = !lattice_.rows ? 1
+                      : rank == 0    ? lattice_.rows[0] + 1
+                                     : lattice_.rows[rank] - lattice_.rows[rank - 1];
+    return std::min(most_, gap * pitch_);
+  }
+
+  // How many of the rows in `ranks` fit in `room`, which is reduced by what they take.
+  Index fit(Interval ranks, Index& room) const {
+    if (!lattice_.rows) {
+      const Index each = (*this)(0),
+                  count = each ? std::min(ranks.size(), room / each) : ranks.size();
+      room -= count * each;
+      return count;
+    }
+    Index rank = ranks.begin;
+    for (; rank < ranks.end && (*this)(rank) <= room; ++rank) room -= (*this)(rank);
+    return rank - ranks.begin;
+  }
+
+ private:
+  Lattice lattice_;
+  Index pitch_ = 0, most_ = 0;
+};
 
 void make_room(Leaf& leaf, Index size) {
   const Array& x = leaf.variable->x;
@@ -121,23 +162,26 @@ Workspace::Workspace(const Problem& problem, std::optional<Index> max_memory,
 }
 
 void Workspace::plan_parts(std::optional<Index> max_memory) {
+  const Index capacity = max_memory.value_or(INT64_MAX);
   for (DType dtype : {DType::float64, DType::float32, DType::float16, DType::bfloat16}) {
-    const Index capacity = std::max<Index>(1, max_memory.value_or(INT64_MAX) / item_size(dtype));
     Region part;
     Index room = capacity;
     for (const Leaf& leaf : leaves_) {
       if (leaf.variable->x.dtype != dtype) continue;
-      Interval rest = leaf.ordinals;
-      const Index row = leaf.selection.lattice().row_size();
-      while (!leaf.guards_all && rest.size() > room) {
-        const Index taken = room >= row ? room / row * row : room;
-        part.append({rest.begin, rest.begin + taken});
-        rest.begin += taken;
+      const RowCosts costs(leaf);
+      const Index row = leaf.selection.lattice().row_size(), size = leaf.selection.size();
+      for (Index done = 0; done < size;) {
+        Index taken = done % row ? 0 : row * costs.fit({done / row, size / row}, room);
+        if (taken == 0 && part.empty()) {  // a row that is larger than a part
+          const Index each = (costs(done / row) + row - 1) / row;
+          taken = std::min(row - done % row, std::max<Index>(1, room / each));
+        }
+        part.append(Interval{done, done + taken}.shifted(leaf.ordinals.begin));
+        done += taken;
+        if (done == size && taken >= row) break;
         parts_.push_back(std::exchange(part, {}));
         room = capacity;
       }
-      part.append(rest);
-      if (!leaf.guards_all) room -= rest.size();
     }
     if (!part.empty()) parts_.push_back(std::move(part));
   }
@@ -158,7 +202,8 @@ void Workspace::release() noexcept {
         // Only a GPU that has faulted fails here. Its memory is lost, and all later calls say so.
       }
     } else if (leaf.variable->access == Access::mapped && leaf.held.size() > 0) {
-      discard_private_pages(leaf.variable->work);
+      drop_pages(leaf.variable->work);
+      drop_pages(leaf.variable->x);
     }
     leaf.held = {};
     if (!leaf.guards_all) leaf.storage.reset();
@@ -184,7 +229,8 @@ void Workspace::hold(const Region& part) {
     leaf.held = entries;  // only now, or an interrupt would restore from a half-made copy
   });
   guards_only_held_ = std::ranges::all_of(leaves_, [](const Leaf& leaf) {
-    return !leaf.guards_all || leaf.held.size() == leaf.variable->x.size();
+    const bool resets_all = leaf.guards_all || (leaf.variable->access == Access::mapped);
+    return !resets_all || leaf.held.size() == leaf.variable->x.size();
   });
 }
 
@@ -228,7 +274,11 @@ void Workspace::put_back(const Region& region) {
 void Workspace::reset() {
   for (const Leaf& leaf : leaves_) {
     const auto [work, origin, entries] = guarded(leaf);
-    copy(leaf, work, origin, entries);
+    if (leaf.variable->access == Access::mapped) {
+      drop_pages(leaf.variable->work);
+    } else {
+      copy(leaf, work, origin, entries);
+    }
   }
 }
 

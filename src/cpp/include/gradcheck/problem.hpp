@@ -15,7 +15,7 @@ namespace gradcheck {
 enum class Access {
   copy,      // `work` is scratch memory that the engine fills from `x`
   in_place,  // `work` is the caller's memory; the engine saves it and puts it back
-  mapped,    // `work` is a private mapping of the file that `x` maps
+  mapped,    // both map one file, `work` privately; the engine drops their pages after use
 };
 
 // One real array that f reads. A complex array has a last axis of length 2.

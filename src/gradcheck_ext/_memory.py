@@ -1,0 +1,104 @@
+"""max_memory: which arrays are copied, which are mapped, and how much is left for a part."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ._arrays import Array, is_plain
+from ._mapped import Extent, Mappings
+from ._policies import whole_number
+
+# An array this small is copied whatever the limit, and a check this small need not ask the system.
+SMALL_ARRAY = 1 << 18
+SMALL_CHECK = 1 << 26
+
+# Of the default. It is fixed, so that one seed gives one report on any machine that has the room.
+LARGEST_PART = 1 << 31
+
+
+class Memory:
+    def __init__(self, max_memory: int | None, views: list[Any]) -> None:
+        self.mappings = Mappings()
+        total = sum(view.nbytes for view in views)
+        if max_memory is not None:
+            limit = whole_number("max_memory", max_memory)
+            if limit <= 0:
+                raise ValueError(f"max_memory is {limit}; it must be a positive number of bytes")
+        else:
+            limit = sys.maxsize if total <= SMALL_CHECK else max(SMALL_CHECK, available() // 2)
+        self._is_default, self._left = max_memory is None, limit
+        self._kept_for_parts = 0 if total <= limit else limit // 2
+
+    @property
+    def part_size(self) -> int:
+        left = max(self._left, 1)
+        return min(LARGEST_PART, 1 << left.bit_length() - 1) if self._is_default else left
+
+    def map_instead(self, view: Array, name: str) -> tuple[Array, Array] | None:
+        """Two mappings of the array, to read and to perturb; or None if it is to be copied."""
+        if view.nbytes <= SMALL_ARRAY or type(view) not in (np.ndarray, np.memmap):
+            return None
+        extent = self.mappings.extent_of(view) if is_plain(view) else None
+        if extent and (file := extent.open()):
+            return _map_twice(extent, file)
+        needed = view.nbytes * (1 if is_plain(view) else 2)
+        if needed > self._left - self._kept_for_parts:
+            return _map_twice(*_spill(view, name))
+        self._left -= needed
+        return None
+
+
+def _map_twice(extent: Extent, file: BinaryIO) -> tuple[Array, Array]:
+    with file:
+        return extent.map(file), extent.map(file)
+
+
+def _spill(view: Array, name: str) -> tuple[Extent, BinaryIO]:
+    """Copies an array to a file that has no name, and so is gone however the process ends."""
+    import tempfile
+
+    dtype = view.dtype.newbyteorder("=")
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        flags: Any = ["external_loop", "buffered"]
+        for chunk in np.nditer(view, flags, order="C", buffersize=1 << 17):
+            file.write(np.ascontiguousarray(chunk, dtype).view(np.uint8))
+        file.flush()
+    except OSError as error:
+        file.raw.close()
+        raise MemoryError(
+            f"a copy of {name} ({view.nbytes:,} bytes) fits neither in max_memory nor in "
+            f"{tempfile.gettempdir()} ({error.strerror}); pass inplace=True, map it from a file, "
+            "or set TMPDIR"
+        ) from None
+    strides = tuple(int(np.prod(view.shape[k + 1 :])) * view.itemsize for k in range(view.ndim))
+    return Extent("", 0, 0, view.nbytes, 0, view.shape, strides, dtype), file
+
+
+def available(root: Path = Path("/")) -> int:
+    """The bytes that this process can still take, within the limits of its container or job."""
+    kilobytes = _number(root / "proc/meminfo", "MemAvailable:")
+    room = [2 * LARGEST_PART if kilobytes is None else kilobytes * 1024]
+    for controllers, group in re.findall(
+        r"^\d+:(|memory):/(.*)", _text(root / "proc/self/cgroup"), re.M
+    ):
+        limit_file, used = (
+            ("memory.limit_in_bytes", "total_rss") if controllers else ("memory.max", "anon")
+        )
+        for level in (Path(group), *Path(group).parents):
+            folder = root / "sys/fs/cgroup" / controllers / level
+            if limit := _number(folder / limit_file, ""):
+                room.append(limit - (_number(folder / "memory.stat", used) or 0))
+    return min(room)
+
+
+def _number(file: Path, key: str) -> int | None:
+    found = re.search(rf"^{key}\s*(\d+)", _text(file), re.M)
+    return int(found[1]) if found else None
+
+
+def _text(file: Path) -> str:
+    return file.read_text() if file.exists() else ""
