@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ._check import GradientError, assert_gradient, check
+from ._files import load
 from ._gradients import RowSparse
 from ._native import native
 from ._numerical import numerical_gradient
@@ -28,6 +29,7 @@ __all__ = [
     "assert_gradient",
     "check",
     "exec_via_cpu",
+    "load",
     "native",
     "numerical_gradient",
     "ops",

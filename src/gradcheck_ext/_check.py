@@ -7,6 +7,7 @@ from typing import Any, Literal
 from . import _claims, _core, _engine
 from ._function import Function
 from ._policies import Policy, engine_options
+from ._progress import Progress, showing
 from ._report import Report, Status, from_engine
 from ._variables import Inputs
 
@@ -44,6 +45,7 @@ def check(
     max_evals: int | None = None,
     max_memory: int | None = None,
     workers: int | None = None,
+    progress: bool | Progress | None = None,
 ) -> Report:
     """Checks a claimed derivative of `f` at `x`, and says where and why it is wrong.
 
@@ -86,7 +88,8 @@ def check(
         budget = claim.function.budget(max_evals, spent=0 if report is None else report.evaluations)
         threads = workers if claim.function is function else 1
         options = engine_options(policy, rtol, seed, budget, inputs.memory.part_size, threads)
-        result = _engine.run(claim, _core.check, options)
+        with showing(progress) as claim.progress:
+            result = _engine.run(claim, _core.check, options)
         paths = [variable.path for variable in inputs.variables]
         latest = claim.amend(from_engine(result, paths, conjugate, calls))
         report = _merged(report, latest, claim, len(claims))

@@ -29,7 +29,7 @@ class Claim:
         self.inputs = function.inputs
         self.evaluate = function.evaluate
         self.flatten: Callable[[Any], list[Array]] = function.flatten
-        self.progress: Callable[[int, int], None] | None = None
+        self.progress: Callable[[int, int], object] | None = None
 
     @contextmanager
     def running(self, problem: _core.Problem) -> Iterator[None]:

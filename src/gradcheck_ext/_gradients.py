@@ -10,6 +10,7 @@ import numpy as np
 
 from ._arrays import BFLOAT16_BITS, Array, cast, computable, is_inexact, plain, real_view
 from ._frameworks import framework_of
+from ._holes import nonzero_rows
 from ._indices import Indices, as_indices
 from ._trees import align, label
 from ._variables import Inputs, Variable
@@ -73,6 +74,8 @@ def convert(claim: Any, variable: Variable, argument: str, path: Any) -> Gradien
     stored = framework.stored(claim)
     if stored is None and (view := framework.view(claim)) is not None:
         claim = view
+    if isinstance(claim, np.ndarray) and claim.shape == x.shape and (rows := nonzero_rows(claim)):
+        claim = RowSparse(*rows)
     if type(claim) is np.ndarray and claim.dtype == x.dtype and claim.shape == x.shape:
         return claim if claim.flags.aligned else claim.copy()
     name = label(argument, path)

@@ -72,6 +72,8 @@ class Mappings:
         self._known_up_to = 0
 
     def holding(self, array: Array) -> Mapping | None:
+        if not isinstance(array, np.ndarray):
+            return None
         owner: Any = array
         while isinstance(owner.base, np.ndarray):
             owner = owner.base

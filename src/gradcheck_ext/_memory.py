@@ -22,24 +22,27 @@ LARGEST_PART = 1 << 31
 class Memory:
     def __init__(self, max_memory: int | None, views: list[Any]) -> None:
         self.mappings = Mappings()
-        total = sum(view.nbytes for view in views)
+        total = sum(view.nbytes for view in views if isinstance(view, np.ndarray))
+        self._is_small = max_memory is None and total <= SMALL_CHECK
         if max_memory is not None:
             limit = whole_number("max_memory", max_memory)
             if limit <= 0:
                 raise ValueError(f"max_memory is {limit}; it must be a positive number of bytes")
         else:
-            limit = sys.maxsize if total <= SMALL_CHECK else max(SMALL_CHECK, available() // 2)
+            limit = sys.maxsize if self._is_small else max(SMALL_CHECK, available() // 2)
         self._is_default, self._left = max_memory is None, limit
         self._kept_for_parts = 0 if total <= limit else limit // 2
 
     @property
-    def part_size(self) -> int:
+    def part_size(self) -> int | None:
+        if self._is_small:
+            return None
         left = max(self._left, 1)
         return min(LARGEST_PART, 1 << left.bit_length() - 1) if self._is_default else left
 
     def map_instead(self, view: Array, name: str) -> tuple[Array, Array] | None:
         """Two mappings of the array, to read and to perturb; or None if it is to be copied."""
-        if view.nbytes <= SMALL_ARRAY or type(view) not in (np.ndarray, np.memmap):
+        if type(view) not in (np.ndarray, np.memmap) or view.nbytes <= SMALL_ARRAY:
             return None
         extent = self.mappings.extent_of(view) if is_plain(view) else None
         if extent and (file := extent.open()):
