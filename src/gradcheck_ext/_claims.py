@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,10 @@ from ._function import Function
 from ._gradients import Gradient
 from ._report import Report
 from ._trees import align, flatten, label
+
+
+class Derived(partial[Any]):
+    """A vjp or jvp that a framework derived from f, and that is trusted as its autodiff is."""
 
 
 class Claim:
@@ -27,6 +32,8 @@ class Claim:
     def __init__(self, function: Function, given: Any, conjugate: bool) -> None:
         self.function, self.given, self.conjugate = function, given, conjugate
         self.inputs = function.inputs
+        if isinstance(given, Derived):
+            self.reads_argument = self.skips_non_finite = True
         self.evaluate = function.evaluate
         self.flatten: Callable[[Any], list[Array]] = function.flatten
         self.progress: Callable[[int, int], object] | None = None

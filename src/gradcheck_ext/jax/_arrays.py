@@ -37,6 +37,8 @@ class Jax(Framework):
         return np.ndarray(x.shape, x.dtype, memory, -_core.address(memory) % _ALIGNMENT)
 
     def lender(self, work: Array, leaf: Any) -> Callable[[], Any]:
+        if leaf.weak_type and leaf.ndim == 0:  # it must not widen the arrays that it meets
+            return lambda: jax.device_put(work.item())
         return partial(jax.device_put, work, leaf.sharding if leaf.committed else None)
 
     def like(self, values: Array, leaf: Any) -> Any:

@@ -15,8 +15,7 @@ class ReverseMode(Autodiff):
     def choose(self, results: list[Any]) -> list[Any]:
         if self.function.examples:
             return [jnp.asarray(loss) for loss in results]
-        arrays = (y if isinstance(y, jax.Array) else _from_host(y) for y in results)
-        return [y for y in arrays if y is not None and jnp.issubdtype(y.dtype, jnp.inexact)]
+        return [y for y in map(as_float_array, results) if y is not None]
 
     def differentiate(self, leaves: Sequence[Any]) -> tuple[Sequence[Any], Backward]:
         def f(*arrays: Any) -> Sequence[Any]:
@@ -35,9 +34,10 @@ class ReverseMode(Autodiff):
         self.learn(self._is_traced)
 
 
-def _from_host(value: Any) -> jax.Array | None:
-    return (
-        jnp.asarray(value)
-        if isinstance(value, float | complex) or hasattr(value, "dtype")
-        else None
-    )
+def as_float_array(value: Any) -> jax.Array | None:
+    """None if it is anything but real or complex floats."""
+    if isinstance(value, float | complex):
+        return jnp.asarray(value)
+    if not hasattr(value, "dtype") or not jnp.issubdtype(value.dtype, jnp.inexact):
+        return None
+    return value if isinstance(value, jax.Array) else jnp.asarray(value)

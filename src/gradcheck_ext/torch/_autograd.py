@@ -116,9 +116,10 @@ class Autograd(Autodiff):
         unreached = [k for k, gradient in enumerate(gradients) if gradient is None]
         if unreached and not self._has_searched:
             self._has_searched = True
-            if self._find_aliases(unreached):
+            reached = {_place(leaf): leaf for leaf in _graph.leaves_of(self.outputs)}
+            self.learn(any(_place(tensors[0]) in reached for tensors in self._recorded))
+            if self._find_aliases(unreached, reached):
                 return self.backward(upstream)
-        self.learn(len(unreached) < len(gradients))
         return gradients
 
     def _pull_recorded(self, upstream: list[Tensor]) -> list[Tensor | None]:
@@ -131,13 +132,12 @@ class Autograd(Autodiff):
         finally:
             set_versions(self._tensors, latest)
 
-    def _find_aliases(self, unreached: list[int]) -> bool:
+    def _find_aliases(self, unreached: list[int], reached: dict[object, Tensor]) -> bool:
         """Looks in the graph for other tensors over the memory of variables without a gradient.
 
         In place they are the variable too, like the parameters behind a state_dict(). Otherwise f
         has read the original in place of its copy. True if there are new ones to differentiate.
         """
-        reached = {_place(leaf): leaf for leaf in _graph.leaves_of(self.outputs)}
         for k in unreached:
             variable = self.variables[k]
             alias = reached.get(_place(self.inputs.tree.leaves[variable.leaves[0]]))

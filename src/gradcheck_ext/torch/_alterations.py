@@ -1,0 +1,72 @@
+"""Options with which PyTorch's layers return something other than the gradient, on purpose."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+_EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
+
+# A bag leaves its padding out of the forward pass too, so its gradient there is the true one.
+_TRUE_GRADIENT: dict[Any, dict[str, Any]] = {
+    functional.embedding: {"padding_idx": None, "scale_grad_by_freq": False},
+    functional.embedding_bag: {"scale_grad_by_freq": False},
+}
+
+
+class TrueLookups(TorchFunctionMode):
+    """Switches off the options of an embedding lookup that change its backward pass alone."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        # Both functions hand their options to a mode by keyword, however they were called.
+        return func(*args, **{**(kwargs or {}), **_TRUE_GRADIENT.get(func, {})})
+
+
+def unpadded_rows(module: nn.Module) -> dict[Tensor, Any]:
+    """All rows but the padding, for tables whose lookup `TrueLookups` may not reach."""
+    return {
+        one.weight: np.delete(np.arange(len(one.weight)), one.padding_idx)
+        for one in module.modules()
+        if type(one).forward not in (nn.Embedding.forward, nn.EmbeddingBag.forward)
+        and isinstance(getattr(one, "padding_idx", None), int)
+        and isinstance(getattr(one, "weight", None), nn.Parameter)
+        and len(one.weight) > 1
+    }
+
+
+@contextmanager
+def true_gradients(module: nn.Module) -> Iterator[list[str]]:
+    """Switches off the options that are attributes, and yields a note on each kind that was on."""
+    notes = set()
+    with ExitStack() as stack:
+
+        def switch(owner: Any, option: str, value: Any) -> None:
+            stack.callback(setattr, owner, option, getattr(owner, option))
+            setattr(owner, option, value)
+            notes.add(f"{option} alters the gradient on purpose, and was off for this check.")
+
+        for one in module.modules():
+            if getattr(one, "scale_grad_by_freq", False) is True:
+                switch(one, "scale_grad_by_freq", False)
+            if isinstance(one, _EMBEDDINGS) and one.max_norm is not None:
+                # Autograd does not see the rescaling, and gives the gradient at the rescaled table.
+                table = one.weight.data
+                stack.callback(table.copy_, table.clone())
+                table.copy_(torch.renorm(table, one.norm_type, 0, one.max_norm))
+                switch(one, "max_norm", None)
+            # Spectral normalisation treats the vectors that it has just updated as constants.
+            for owner in (one, *one._forward_pre_hooks.values()):
+                if getattr(owner, "n_power_iterations", 0):
+                    switch(owner, "n_power_iterations", 0)
+        yield sorted(notes)

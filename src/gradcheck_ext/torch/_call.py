@@ -1,0 +1,90 @@
+"""`func(*inputs)` as gradcheck takes it, turned into a function of the tensors that it checks."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from .._trees import flatten
+from ._tensors import dense, is_inexact
+
+Tensors = Mapping[Hashable, Tensor]
+
+
+def as_tuple(values: Any) -> tuple[Any, ...]:
+    return tuple(values) if isinstance(values, tuple | list) else (values,)
+
+
+class _Sparsify(torch.autograd.Function):
+    """Dense values in the layout of `like`, and with its pattern if they fit in that."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, like: Tensor, masked: bool) -> Tensor:
+        ctx.mask = None
+        if like.is_mkldnn:
+            return values.to_mkldnn()
+        like = like.coalesce() if like.is_sparse else like
+        if masked:
+            ctx.mask = torch.ones_like(values).sparse_mask(like).to_dense()
+        if masked or torch.equal(values, like.to_dense()):
+            return values.sparse_mask(like)
+        blocks = like.layout in (torch.sparse_bsr, torch.sparse_bsc)
+        blocksize = like.values().shape[-like.dense_dim() - 2 :][:2] if blocks else None
+        return values.to_sparse(layout=like.layout, blocksize=blocksize, dense_dim=like.dense_dim())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return dense(gradient) if ctx.mask is None else dense(gradient) * ctx.mask, None, None
+
+
+class Call:
+    """`x` holds the inputs that require grad, by position, and as dense tensors."""
+
+    def __init__(self, func: Callable[..., Any], inputs: Any, masked: bool) -> None:
+        self._func, self._masked = func, masked
+        self._tree = flatten(as_tuple(inputs), "inputs")
+        self._numbers: dict[Hashable, int] = {}
+        self.x: dict[Hashable, Tensor] = {}
+        for number, (path, leaf) in enumerate(
+            zip(self._tree.paths, self._tree.leaves, strict=True)
+        ):
+            if isinstance(leaf, Tensor) and leaf.requires_grad:
+                key = path[0] if len(path) == 1 else path
+                self._numbers[key] = number
+                is_dense = leaf.layout is torch.strided
+                self.x[key] = leaf if is_dense else leaf.detach().to_dense().requires_grad_()
+        if not self.x:
+            raise ValueError(
+                "gradcheck expects at least one input tensor to require gradient, but none of the "
+                "inputs does; call requires_grad_() on those that are to be checked"
+            )
+        floats = {k: y for k, y in enumerate(self._results(self.x)) if is_inexact(y)}
+        # If none has a gradient, then the claim is that none of them moves.
+        self._chosen = [k for k, y in floats.items() if y.requires_grad] or list(floats)
+        self.outputs = [dense(floats[k]) for k in self._chosen]
+
+    def _results(self, x: Tensors) -> list[Any]:
+        leaves = list(self._tree.leaves)
+        for key, number in self._numbers.items():
+            like, leaves[number] = leaves[number], x[key]
+            if like.layout is not torch.strided:
+                leaves[number] = _Sparsify.apply(x[key], like.detach(), self._masked)
+        return list(flatten(self._func(*self._tree.rebuild(leaves)), "the output of func").leaves)
+
+    def __call__(self, x: Tensors) -> list[Tensor]:
+        results = self._results(x)
+        return [dense(results[k]) for k in self._chosen]
+
+    def jvp(self, x: Tensors, tangents: Tensors) -> list[Tensor]:
+        """The outputs' tangents by forward mode. Inputs that `tangents` lacks have none."""
+        with forward_ad.dual_level():
+            duals = {
+                key: forward_ad.make_dual(one.detach(), tangents[key])
+                if key in tangents
+                else one.detach()
+                for key, one in x.items()
+            }
+            pairs = [forward_ad.unpack_dual(y) for y in self(duals)]
+        return [torch.zeros_like(y) if tangent is None else tangent for y, tangent in pairs]
