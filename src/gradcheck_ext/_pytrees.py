@@ -30,7 +30,14 @@ def adopt_containers(leaves: Iterable[Any]) -> bool:
 
 
 def _children(module: Any, node: Any) -> tuple[list[Any], Any, tuple[Hashable, ...]]:
-    keyed, structure = module.tree_flatten_with_path(node, lambda child: child is not node)
+    def is_child(one: Any) -> bool:
+        return one is not node
+
+    try:
+        keyed, structure = module.tree_flatten_with_path(node, is_child)
+    except ValueError:  # PyTorch lets a container be registered without names for its children
+        children, structure = module.tree_flatten(node, is_child)
+        return children, structure, tuple(range(len(children)))
     keys = tuple(_key(path[0]) for path, _ in keyed if path)
     return [child for _, child in keyed], structure, keys
 

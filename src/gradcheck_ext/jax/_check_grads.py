@@ -89,9 +89,8 @@ def check_vjp(
     trial.compare_primal(outputs)
 
     def vjp(_: Any, upstream: Sequence[Any]) -> Any:
-        return tuple(
-            pull_back(_as_tangents(outputs, jax.tree.structure(outputs).unflatten(upstream)))
-        )
+        cotangents = jax.tree.unflatten(jax.tree.structure(outputs), upstream)
+        return tuple(pull_back(_as_tangents(outputs, cotangents)))
 
     trial.compare(
         "cotangent projection",

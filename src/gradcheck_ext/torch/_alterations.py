@@ -35,9 +35,10 @@ class TrueLookups(TorchFunctionMode):
 
 def unpadded_rows(module: nn.Module) -> dict[Tensor, Any]:
     """All rows but the padding, for tables whose lookup `TrueLookups` may not reach."""
+    layers: Iterator[Any] = module.modules()
     return {
         one.weight: np.delete(np.arange(len(one.weight)), one.padding_idx)
-        for one in module.modules()
+        for one in layers
         if type(one).forward not in (nn.Embedding.forward, nn.EmbeddingBag.forward)
         and isinstance(getattr(one, "padding_idx", None), int)
         and isinstance(getattr(one, "weight", None), nn.Parameter)

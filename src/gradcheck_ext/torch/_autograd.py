@@ -1,7 +1,7 @@
 """torch.autograd as the claim."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
@@ -14,6 +14,7 @@ from .._autodiff import Autodiff, Backward
 from .._function import Function
 from .._report import Report, Status
 from . import _graph
+from ._state import gradients_set_aside
 from ._tensors import dense, is_inexact, set_versions, versions_of
 
 
@@ -27,6 +28,7 @@ class Autograd(Autodiff):
         self._in_place = [one for one in self.variables if one.access == _core.IN_PLACE]
         self._overwrites = False  # whether f writes to its argument, which a leaf does not allow
         self._retains = True  # whether the backward pass can be run twice on one graph
+        self._accumulates = False  # whether gradients reach .grad alone
         self._is_spent = self._is_surveyed = self._has_searched = False
         self._aliases: dict[int, list[Tensor]] = {}
         self._closure: str | None = None
@@ -72,7 +74,7 @@ class Autograd(Autodiff):
     def _differentiable_backward(
         self, outputs: Sequence[Tensor], sources: list[list[Tensor]], upstream: Sequence[Tensor]
     ) -> list[Tensor | None]:
-        gradients = _pull(outputs, sources, upstream, create_graph=True)
+        gradients = _pull(_grad, outputs, sources, upstream, create_graph=True)
         return [None if gradient is None else dense(gradient) for gradient in gradients]
 
     def _sources(self, leaves: Sequence[Tensor]) -> list[list[Tensor]]:
@@ -107,20 +109,19 @@ class Autograd(Autodiff):
             self.record(self.inputs.current_leaves())
         try:
             gradients = self._pull_recorded(upstream)
-        except Exception:
-            if not self._retains:
+        except Exception as error:
+            if "use_reentrant" in str(error) and not self._accumulates:
+                self._accumulates = True
+            elif self._retains:
+                # A compiled backward pass reuses its buffers, and a hand-written one may free them.
+                self._retains, self._is_spent = False, True
+            else:
                 raise
-            # A compiled backward pass reuses its buffers, and a hand-written one may free them.
-            self._retains, self._is_spent = False, True
-            return self.backward(upstream)
-        unreached = [k for k, gradient in enumerate(gradients) if gradient is None]
-        if unreached and not self._has_searched:
-            self._has_searched = True
-            reached = {_place(leaf): leaf for leaf in _graph.leaves_of(self.outputs)}
-            self.learn(any(_place(tensors[0]) in reached for tensors in self._recorded))
-            if self._find_aliases(unreached, reached):
-                return self.backward(upstream)
-        return gradients
+        else:
+            missing = [k for k, gradient in enumerate(gradients) if gradient is None]
+            if not missing or self._has_searched or not self._search_graph(missing):
+                return gradients
+        return self.backward(upstream)
 
     def _pull_recorded(self, upstream: list[Tensor]) -> list[Tensor | None]:
         # The inputs have the values that the graph saved again, whatever happened in between.
@@ -128,27 +129,33 @@ class Autograd(Autodiff):
         set_versions(self._tensors, self._versions)
         self._is_spent = not self._retains
         try:
-            return _pull(self.outputs, self._recorded, upstream, retain_graph=self._retains)
+            grad = _accumulated if self._accumulates else _grad
+            return _pull(grad, self.outputs, self._recorded, upstream, retain_graph=self._retains)
         finally:
             set_versions(self._tensors, latest)
 
-    def _find_aliases(self, unreached: list[int], reached: dict[object, Tensor]) -> bool:
-        """Looks in the graph for other tensors over the memory of variables without a gradient.
+    def _search_graph(self, missing: list[int]) -> bool:
+        """Looks for other ways by which f reads the variables that got no gradient.
 
-        In place they are the variable too, like the parameters behind a state_dict(). Otherwise f
-        has read the original in place of its copy. True if there are new ones to differentiate.
+        True if the backward pass should be run again.
         """
-        for k in unreached:
+        self._has_searched = True
+        reached = {_place(leaf): leaf for leaf in _graph.leaves_of(self.outputs)}
+        self.learn(any(_place(tensors[0]) in reached for tensors in self._recorded))
+        is_hidden = False
+        for k in missing:
             variable = self.variables[k]
             alias = reached.get(_place(self.inputs.tree.leaves[variable.leaves[0]]))
             if alias is None or variable.x.size == 0:
-                continue
-            if variable.access != _core.IN_PLACE:
+                is_hidden |= variable.access == _core.IN_PLACE
+            elif variable.access != _core.IN_PLACE:  # f has read the original and not its copy
                 self._closure = self._closure or variable.name
             elif all(alias is not tensor for tensor in self._recorded[k]):
-                self._aliases[k] = [alias]
+                self._aliases[k] = [alias]  # such as the parameter behind a state_dict()
                 self._recorded[k].append(alias)
-        return bool(self._aliases)
+        # A checkpoint or a reversible layer may run a backward pass of its own into .grad.
+        self._accumulates |= is_hidden and _graph.runs_python(self.outputs)
+        return self._accumulates or bool(self._aliases)
 
     def amend(self, report: Report) -> Report:
         report = super().amend(report)
@@ -161,8 +168,24 @@ class Autograd(Autodiff):
         return dataclasses.replace(report, status=Status.INCONCLUSIVE, reason=reason)
 
 
+_grad = partial(torch.autograd.grad, allow_unused=True)
+
+
+def _accumulated(
+    outputs: Sequence[Tensor], sources: list[Tensor], upstream: Sequence[Tensor], retain_graph: bool
+) -> list[Tensor | None]:
+    """What torch.autograd.grad would return, by way of .grad."""
+    with gradients_set_aside({*sources, *_graph.leaves_of(outputs)}):
+        torch.autograd.backward(outputs, upstream, retain_graph)
+        return [source.grad for source in sources]
+
+
 def _pull(
-    outputs: Sequence[Tensor], sources: list[list[Tensor]], upstream: Sequence[Tensor], **how: bool
+    grad: Callable[..., Sequence[Tensor | None]],
+    outputs: Sequence[Tensor],
+    sources: list[list[Tensor]],
+    upstream: Sequence[Tensor],
+    **how: bool,
 ) -> list[Tensor | None]:
     """The gradient for each list of `sources`, summed over that list."""
     pairs = [(y, u) for y, u in zip(outputs, upstream, strict=True) if y.requires_grad]
@@ -170,7 +193,7 @@ def _pull(
         return [None] * len(sources)
     ys, us = zip(*pairs, strict=True)
     flat = [tensor for tensors in sources for tensor in tensors]
-    found = iter(torch.autograd.grad(ys, flat, us, allow_unused=True, **how))
+    found = iter(grad(ys, flat, us, **how))
     shares = ([g for _ in tensors if (g := next(found)) is not None] for tensors in sources)
     return [reduce(_add, share) if share else None for share in shares]
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 
 from .. import _core
 
@@ -24,6 +25,11 @@ def _nodes(outputs: Sequence[Tensor]) -> Iterator[Any]:
 def leaves_of(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The tensors whose .grad a backward pass from `outputs` would fill."""
     return [node.variable for node in _nodes(outputs) if hasattr(node, "variable")]
+
+
+def runs_python(outputs: Sequence[Tensor]) -> bool:
+    """Whether a torch.autograd.Function is among the steps."""
+    return any(isinstance(node, BackwardCFunction) for node in _nodes(outputs))
 
 
 def inner_precision(outputs: Sequence[Tensor]) -> int:

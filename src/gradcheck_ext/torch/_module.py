@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 from .._check import check
 from .._report import Report
 from ._alterations import TrueLookups, true_gradients, unpadded_rows
-from ._state import ModuleState, RandomState
+from ._state import ModuleState, RandomState, gradients_set_aside
 
 States = dict[nn.Module | None, ModuleState | RandomState]
 
@@ -82,16 +82,11 @@ def _preserved(module: nn.Module) -> Iterator[States]:
     tensors = [*module.parameters(), *module.buffers()]
     states: States = {one: ModuleState(one) for one in module.modules()}
     states[None] = RandomState(one.device for one in tensors)
-    # Some backward passes add to .grad themselves.
-    gradients = {one: one.grad for one in module.parameters() if not is_lazy(one)}
     try:
-        for parameter in gradients:
-            parameter.grad = None
-        yield states
+        with gradients_set_aside(one for one in module.parameters() if not is_lazy(one)):
+            yield states
     finally:
         _restore(states)
-        for parameter, gradient in gradients.items():
-            parameter.grad = gradient
 
 
 def _initialise(module: nn.Module, loss: Callable[..., Any], options: dict[str, Any]) -> int:

@@ -1,7 +1,8 @@
 """What a forward pass changes besides its output, saved so that it can be put back."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -37,11 +38,9 @@ class ModuleState:
         self._generators = [
             (one, one.get_state()) for one in vars(module).values() if type(one) is torch.Generator
         ]
-        # A frozen parameter may be a running average too, as in a teacher network.
-        frozen = (one for one in module.parameters(recurse=False) if not one.requires_grad)
         self._values = [
             (tensor, tensor.data, tensor.data.clone())
-            for tensor in (*self._buffers.values(), *frozen)
+            for tensor in self._buffers.values()
             if tensor is not None and not nn.parameter.is_lazy(tensor)
         ]
 
@@ -55,6 +54,19 @@ class ModuleState:
             tensor.data = memory  # it may have been replaced or resized
             if not _is_unchanged(memory, saved):
                 memory.copy_(saved)  # by way of .data, since a graph may have saved the tensor
+
+
+@contextmanager
+def gradients_set_aside(leaves: Iterable[Tensor]) -> Iterator[None]:
+    """Lets a backward pass fill .grad without a trace, and without an optimizer's hook stepping."""
+    with ExitStack() as stack:
+        for leaf in leaves:
+            stack.callback(setattr, leaf, "grad", leaf.grad)
+            leaf.grad = None
+            if hooks := leaf._post_accumulate_grad_hooks:
+                stack.callback(hooks.update, dict(hooks))
+                hooks.clear()
+        yield
 
 
 def _is_unchanged(tensor: Tensor, saved: Tensor) -> bool:
