@@ -70,7 +70,7 @@ class Call:
         for key, number in self._numbers.items():
             like, leaves[number] = leaves[number], x[key]
             if like.layout is not torch.strided:
-                leaves[number] = _Sparsify.apply(x[key], like.detach(), self._masked)
+                leaves[number] = _Sparsify.apply(x[key], like.detach(), self._masked)  # type: ignore[no-untyped-call]
         return list(flatten(self._func(*self._tree.rebuild(leaves)), "the output of func").leaves)
 
     def __call__(self, x: Tensors) -> list[Tensor]:

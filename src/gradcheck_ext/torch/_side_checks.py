@@ -79,7 +79,8 @@ class SideChecks:
         count = len(self._outputs)
         for undefined in [range(count), *([k] for k in range(count) if count > 1)]:
             outputs = [
-                _Undefine.apply(y) if k in undefined else y for k, y in enumerate(self._outputs)
+                _Undefine.apply(y) if k in undefined else y  # type: ignore[no-untyped-call]
+                for k, y in enumerate(self._outputs)
             ]
             try:
                 gradients = self._pull(outputs, [torch.zeros_like(y) for y in outputs])
