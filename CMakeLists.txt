@@ -100,6 +100,7 @@ if(GRADCHECK_PYTHON)
   pybind11_add_module(_core NO_EXTRAS
     src/cpp/bindings/arrays.cpp
     src/cpp/bindings/check.cpp
+    src/cpp/bindings/cuda.cpp
     src/cpp/bindings/files.cpp
     src/cpp/bindings/module.cpp
     src/cpp/bindings/native.cpp

@@ -145,6 +145,7 @@ def test_bad_writes_are_refused_before_the_call(writes, error, message):
         exec_via_cpu(lambda *_: pytest.fail("called"), *arrays, writes=writes)
 
 
-def test_ops_point_device_arrays_to_the_fallback(gpu):
+@pytest.mark.parametrize("gpu", ["fake cupy", "fake torch"], indirect=True)
+def test_ops_point_arrays_without_kernels_to_the_fallback(gpu):
     with pytest.raises(TypeError, match=r"a is on a GPU.*exec_via_cpu"):
         ops.exp(gpu.put(np.zeros(3)))

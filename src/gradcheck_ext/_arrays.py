@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ._gpu import GpuArray
+
 Array = NDArray[Any]
 
 _INEXACT = frozenset("efdFD")
@@ -47,6 +49,10 @@ def computable(array: Array) -> Array:
     return cast(array, np.float32) if array.dtype == BFLOAT16_BITS else array
 
 
+def zeros_like(array: Array) -> Any:
+    return array.zeros() if isinstance(array, GpuArray) else np.zeros(array.shape, array.dtype)
+
+
 def is_plain(array: Array) -> bool:
     return array.dtype.isnative and array.flags.aligned
 
@@ -58,7 +64,7 @@ def plain(array: Array) -> Array:
 def real_view(array: Array) -> Array:
     """The same memory, with a complex entry as two reals and a bfloat16 as its bits."""
     kind = array.dtype.kind
-    if kind == "f":
+    if kind == "f" or isinstance(array, GpuArray):
         return array
     array = np.asarray(array)
     return array[..., None].view(array.real.dtype) if kind == "c" else array.view(np.uint16)

@@ -10,7 +10,8 @@ import numpy as np
 from . import _core, _gradients
 from ._arrays import Array, cast, computable, real_view
 from ._claims import Claim
-from ._function import Function, one_loss, upstream_values
+from ._frameworks import resident
+from ._function import Function, one_loss, upstream_for
 from ._gradients import Gradient
 from ._report import Coverage, Report, Status
 from ._trees import flatten
@@ -113,17 +114,14 @@ class Autodiff(Claim):
         if self.function.examples and not self._gradient_of:
             views: list[Any] = [one_loss(output) for output in outputs]
         else:
-            views = [self.framework.view(output) for output in outputs]
+            views = [resident(output) or self.framework.view(output) for output in outputs]
         if outputs is self.outputs:
             self._dtypes = [view.dtype for view in views]
         return [real_view(view) for view in views]
 
     def gradients(self, weights: Sequence[Array], scatter: bool) -> list[Gradient]:
         upstream = [
-            self.framework.like(
-                upstream_values(values, dtype, self.conjugate, scatter).reshape(output.shape),
-                output,
-            )
+            upstream_for(output, values, dtype, self.conjugate, scatter)
             for values, dtype, output in zip(weights, self._dtypes, self.outputs, strict=True)
         ]
         try:

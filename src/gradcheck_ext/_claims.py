@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _core, _gradients
-from ._arrays import Array, cast, computable
+from ._arrays import Array, cast, computable, zeros_like
 from ._frameworks import framework_of
 from ._function import Function
 from ._gradients import Gradient
@@ -167,11 +167,13 @@ class Jvp(Claim):
     def __init__(self, function: Function, given: Any, conjugate: bool) -> None:
         super().__init__(function, given, conjugate)
         for variable in self.inputs.variables:
-            variable.tangent = np.zeros(variable.x.shape, variable.x.dtype)
+            variable.tangent = zeros_like(variable.x)
 
     def push_forward(self) -> list[Array]:
-        tangents = [np.array(variable.tangent) for variable in self.inputs.variables]
-        return self.flatten(self.function.call(self.given, self.inputs.shaped_like_x([*tangents])))
+        tangents = [
+            None if one.tangent is None else one.tangent.copy() for one in self.inputs.variables
+        ]
+        return self.flatten(self.function.call(self.given, self.inputs.shaped_like_x(tangents)))
 
 
 def _copy_of(values: Any) -> Any:

@@ -66,5 +66,6 @@ def enclosing_blocks(
 ) -> list[tuple[int, int]]: ...
 
 # Submodules.
+cuda: Any
 ops: Any
 testing: Any

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._arrays import Array, is_inexact
+from ._gpu import GpuArray, has_kernels
 from ._trees import is_vector
 
 if TYPE_CHECKING:
@@ -34,6 +35,17 @@ class Framework:
     def input_view(self, leaf: Any) -> Array | None:
         """The same for a leaf of x. None if it passes through."""
         return self.view(leaf)
+
+    def on_gpu(self, leaf: Any) -> GpuArray | None:
+        """Where its values lie, if they are floats in the memory of one NVIDIA GPU."""
+        return None
+
+    def zeros_like(self, leaf: Any, shape: tuple[int, ...] | None) -> Any:
+        """A new array on the same GPU; without a shape, laid out as `leaf` is."""
+        raise NotImplementedError
+
+    def note_write(self, array: GpuArray) -> None:
+        """The core has queued a write to an array of this framework's."""
 
     def stored(self, gradient: Any) -> tuple[Sequence[Array], Any] | None:
         """If it is sparse, its indices along the leading axes and the values that it has there."""
@@ -86,6 +98,12 @@ def framework_of(leaf: Any) -> Framework:
     return _BY_TYPE.get(type(leaf)) or _BY_TYPE.setdefault(type(leaf), _identify(leaf))
 
 
+def resident(leaf: Any) -> Any:
+    """A GpuArray to stand in for the leaf's `view`, or None. Lone numbers do come to the host."""
+    array = framework_of(leaf).on_gpu(leaf)
+    return array if array and array.size > 1 and has_kernels() else None
+
+
 def _identify(leaf: Any) -> Framework:
     # Nobody has a framework's array without having imported that framework.
     if isinstance(leaf, getattr(sys.modules.get("torch"), "Tensor", ())):
@@ -96,4 +114,12 @@ def _identify(leaf: Any) -> Framework:
         from .jax._arrays import JAX
 
         return JAX
+    if isinstance(leaf, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        from ._cupy import CUPY
+
+        return CUPY
+    if isinstance(leaf, getattr(sys.modules.get("cupyx.scipy.sparse"), "spmatrix", ())):
+        from ._cupy import CUPY_SPARSE
+
+        return CUPY_SPARSE
     return NUMPY

@@ -9,7 +9,8 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array, cast, plain, real_view
-from ._frameworks import framework_of
+from ._frameworks import framework_of, resident
+from ._gpu import upstream_like
 from ._native import Native
 from ._policies import whole_number
 from ._trees import Tree, flatten
@@ -135,12 +136,22 @@ class Function:
             if dtype is None:
                 leaves.append(None)
                 continue
-            values = upstream_values(next(remaining), dtype, conjugate, scatter)
-            leaves.append(framework_of(leaf).like(values, leaf))
+            leaves.append(upstream_for(leaf, next(remaining), dtype, conjugate, scatter))
         return tree.rebuild(leaves)
 
 
-def upstream_values(weights: Array, dtype: np.dtype[Any], conjugate: bool, scatter: bool) -> Array:
+def upstream_for(
+    output: Any, weights: Any, dtype: np.dtype[Any], conjugate: bool, scatter: bool
+) -> Any:
+    """The engine's weights for one output, as the same kind of thing as that output."""
+    framework = framework_of(output)
+    if not isinstance(weights, np.ndarray):  # they are on the output's GPU
+        return upstream_like(framework, output, weights, conjugate, scatter)
+    values = _upstream_values(weights, dtype, conjugate, scatter)
+    return framework.like(values.reshape(getattr(output, "shape", values.shape)), output)
+
+
+def _upstream_values(weights: Array, dtype: np.dtype[Any], conjugate: bool, scatter: bool) -> Array:
     """A copy of the engine's weights for one output, in that output's type."""
     if dtype.kind == "c":
         weights = weights.view(np.complex128)[..., 0]
@@ -163,7 +174,7 @@ def _floats(value: Any, alone: bool = True) -> Array | None:
     # A loss such as max(0, margin) is a Python int wherever it is zero.
     if alone and type(value) is int:
         value = float(value)
-    return framework_of(value).view(value)
+    return resident(value) or framework_of(value).view(value)
 
 
 def _scattered(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

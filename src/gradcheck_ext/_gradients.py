@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._arrays import BFLOAT16_BITS, Array, cast, computable, is_inexact, plain, real_view
-from ._frameworks import framework_of
+from ._device_arrays import to_numpy
+from ._frameworks import framework_of, resident
+from ._gpu import GpuArray, on_host
 from ._holes import nonzero_rows
 from ._indices import Indices, as_indices
 from ._trees import align, label
@@ -63,7 +65,7 @@ def _is_nonzero(claim: Any) -> bool:
         claim = claim.values
     claim = claim.data if hasattr(claim, "tocoo") else claim
     view = framework_of(claim).view(claim)
-    values = computable(np.asarray(claim if view is None else view))
+    values = computable(to_numpy(claim) if view is None else np.asarray(view))
     return values.dtype.kind not in "SUOV" and bool(values.any())
 
 
@@ -71,6 +73,9 @@ def convert(claim: Any, variable: Variable, argument: str, path: Any) -> Gradien
     if claim is None:
         return None
     x, framework = variable.x, framework_of(claim)
+    on_gpu = resident(claim)
+    if on_gpu and on_gpu.shape == x.shape and (on_gpu.dtype.kind == "c") == (x.dtype.kind == "c"):
+        return on_gpu  # type: ignore[no-any-return]
     stored = framework.stored(claim)
     if stored is None and (view := framework.view(claim)) is not None:
         claim = view
@@ -99,7 +104,7 @@ def convert(claim: Any, variable: Variable, argument: str, path: Any) -> Gradien
 
 def _numbers(claim: Any, variable: Variable, name: str) -> Array:
     values = framework_of(claim).view(claim)
-    values = np.asarray(claim if values is None else values)
+    values = to_numpy(claim) if values is None else np.asarray(values)
     if values.dtype.kind in "biu":
         values = values.astype(np.float64)
     if not is_inexact(values.dtype):
@@ -136,6 +141,10 @@ def _from_rows(claim: RowSparse, variable: Variable, name: str) -> Runs:
 def add(a: Gradient, b: Gradient) -> Gradient:
     if a is None or b is None:
         return b if a is None else a
+    if isinstance(a, GpuArray) and isinstance(b, GpuArray) and a.is_like(b):
+        return a.wrap(a.native + b.native)
+    if isinstance(a, GpuArray) or isinstance(b, GpuArray):
+        return add(on_host(a), on_host(b))
     dtypes = {_values(a).dtype, _values(b).dtype}
     if BFLOAT16_BITS in dtypes:  # the sum keeps the coarser type, whose rounding it carries
         total = add(_map(computable, a), _map(computable, b))
@@ -172,6 +181,8 @@ def _as_entries(runs: Runs) -> Runs:
 
 def mean(gradients: list[Gradient], divisor: int) -> Gradient:
     def divide(values: Array) -> Array:
+        if isinstance(values, GpuArray):
+            return values.zeros().fill(values, 1 / divisor)
         return cast(np.asarray(computable(values) / divisor), values.dtype)
 
     return _map(divide, reduce(add, gradients))
@@ -183,6 +194,8 @@ def for_engine(gradient: Gradient, conjugate: bool) -> Gradient:
         return None
     if not isinstance(gradient, Runs):
         flip = not conjugate and gradient.dtype.kind == "c"
+        if isinstance(gradient, GpuArray):
+            return gradient.conj() if flip else gradient
         return real_view(np.asarray(gradient.conj()) if flip else gradient)
     if gradient.values.size == 0:
         return None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._device_arrays import to_numpy
 from ._trees import Path, Tree, align, label
 
 Indices = NDArray[np.int64]
@@ -16,7 +17,7 @@ def as_indices(indices: Any, argument: str) -> Indices:
     if isinstance(indices, range):
         return np.arange(indices.start, indices.stop, indices.step, dtype=np.int64)
     listed = isinstance(indices, Set) or hasattr(indices, "__next__")
-    array = np.asarray(list(indices) if listed else indices).ravel()
+    array = to_numpy(list(indices) if listed else indices).ravel()
     if array.size > 0 and array.dtype.kind not in "iu":
         hint = " (for a mask, np.flatnonzero(mask))" if array.dtype.kind == "b" else ""
         raise TypeError(

@@ -7,15 +7,30 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from ._device_arrays import device_array
+from ._device_arrays import device_array, to_numpy
+from ._frameworks import framework_of
+from ._gpu import GpuArray, has_kernels
+from ._gpu_ops import elementwise
 
 Array = NDArray[Any]
 
 
+def _on_gpu(value: Any) -> GpuArray | None:
+    array = None if type(value) is np.ndarray else framework_of(value).on_gpu(value)
+    return array if array and has_kernels() else None
+
+
 def real_array(value: Any, name: str) -> Array:
-    """`value` as a host array of floats, integers or booleans."""
+    """`value` as an array of floats, integers or booleans; or as a GpuArray that stands in."""
+    if on_gpu := _on_gpu(value):
+        if on_gpu.dtype.char not in "fd":
+            raise TypeError(f"{name} has dtype {value.dtype}; it must be float32 or float64")
+        return cast(Array, on_gpu)
     if device_array(value):
-        raise TypeError(f"{name} is on a GPU; call this function through exec_via_cpu")
+        raise TypeError(
+            f"{name} is on a GPU, where only floats in a build with CUDA are computed with; call "
+            "this function through exec_via_cpu"
+        )
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled()")
     array = np.asarray(value)
@@ -39,7 +54,7 @@ def float_dtype(*operands: Array | float) -> np.dtype[Any]:
 
 
 def writable(value: Any, name: str) -> Array:
-    if not isinstance(value, np.ndarray) and not device_array(value):
+    if not isinstance(value, np.ndarray) and not device_array(value) and not _on_gpu(value):
         raise TypeError(f"{name} has type {type(value).__name__}; it must be a NumPy array")
     array = real_array(value, name)
     if array.dtype.kind != "f":
@@ -57,6 +72,8 @@ def reachable(*arrays: Array, dtype: np.dtype[Any] | None = None) -> Iterator[li
     for array, target in zip(arrays, targets, strict=True):
         if target is not array:
             array[...] = target
+        elif isinstance(array, GpuArray):
+            array.framework.note_write(array)
 
 
 def number(value: Any, name: str) -> float:
@@ -70,7 +87,7 @@ def indices(value: Any, name: str) -> Array:
     """An integer, or an array or any other collection of them, as int64."""
     if isinstance(value, Iterable) and not hasattr(value, "shape"):
         value = list(value)
-    array = real_array(value, name)
+    array = real_array(to_numpy(value) if device_array(value) else value, name)
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{name} has dtype {array.dtype}; it must hold integers")
     return plain(array, np.dtype(np.int64))
@@ -80,6 +97,10 @@ def call_converted(kernel: Callable[..., Any], out: Any, **inputs: Any) -> Array
     """Calls an elementwise kernel that declined its arguments as they were."""
     # Python numbers stay numbers for now, since they must not widen a float32 array.
     operands = [v if type(v) in (int, float) else real_array(v, k) for k, v in inputs.items()]
+    if _on_gpu(out) or any(isinstance(v, GpuArray) for v in operands):
+        on_gpu = None if out is None else writable(out, "out")
+        result = elementwise(kernel.__name__, on_gpu, dict(zip(inputs, operands, strict=True)))
+        return cast(Array, result if out is None else out)
     dtype = float_dtype(*operands)
     arrays = [
         plain(v, dtype) if isinstance(v, np.ndarray) else np.array(v, dtype) for v in operands

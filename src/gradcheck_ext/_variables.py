@@ -9,7 +9,8 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array, plain, real_view
-from ._frameworks import NUMPY, framework_of
+from ._frameworks import NUMPY, framework_of, resident
+from ._gpu import GpuArray
 from ._indices import Indices, chosen_leaves, per_leaf
 from ._memory import Memory
 from ._trees import Path, flatten, label
@@ -61,11 +62,13 @@ class Inputs:
         self._writers: list[Callable[[], Any]] = []
 
         # Once for each object, so that it is seen to be tied even if its view is a copy.
-        distinct = {id(leaf): leaf for leaf in self.tree.leaves if not isinstance(leaf, Number)}
-        known = {key: framework_of(leaf).input_view(leaf) for key, leaf in distinct.items()}
-        views = [
-            known[id(leaf)] if id(leaf) in known else NUMPY.view(leaf) for leaf in self.tree.leaves
-        ]
+        keyed = [(_identity(leaf), leaf) for leaf in self.tree.leaves]
+        known = {
+            key: resident(leaf) or framework_of(leaf).input_view(leaf)
+            for key, leaf in dict(keyed).items()
+            if not isinstance(leaf, Number)
+        }
+        views = [known[key] if key in known else NUMPY.view(leaf) for key, leaf in keyed]
         inexact = [number for number, view in enumerate(views) if view is not None]
         if not inexact:
             raise ValueError(
@@ -91,7 +94,13 @@ class Inputs:
             if indices is not None:
                 self._restrict(argument, per_leaf(indices, self.tree, checked, argument), owners)
         if inplace:
-            _refuse_overlap([one for one in self.variables if one.access == _core.IN_PLACE])
+            written = [one for one in self.variables if one.access == _core.IN_PLACE]
+            _refuse_overlap(written, [self._footprint(one) for one in written])
+
+    def _footprint(self, variable: Variable) -> Array:
+        leaf = self.tree.leaves[variable.leaves[0]]
+        array = framework_of(leaf).on_gpu(leaf)
+        return array.footprint() if array else variable.x
 
     def _make_variable(self, numbers: list[int], view: Array, inplace: bool) -> Variable:
         path, leaf = self.tree.paths[numbers[0]], self.tree.leaves[numbers[0]]
@@ -104,7 +113,9 @@ class Inputs:
                 self._writers.append(write)
             return Variable(path, name, numbers, x, x, _core.IN_PLACE)
 
-        if mapped := self.memory.map_instead(view, name):
+        if isinstance(view, GpuArray):
+            x, work, access = view, view.zeros(), _core.COPY
+        elif mapped := self.memory.map_instead(view, name):
             (x, work), access = mapped, _core.MAPPED
         else:
             x = plain(view)
@@ -162,6 +173,13 @@ class Inputs:
         return self.tree.rebuild(leaves)
 
 
+def _identity(leaf: Any) -> object:
+    array = framework_of(leaf).on_gpu(leaf)
+    if array is None or array.size == 0:
+        return id(leaf)
+    return array.framework, array.address, array.dtype, array.shape, array.strides
+
+
 def _kind(x: Any) -> str:
     return f"an array of {x.dtype}" if hasattr(x, "dtype") else f"a {type(x).__name__}"
 
@@ -196,17 +214,18 @@ def _refuse_unwritable(view: Array, name: str) -> None:
         reach += stride * (extent - 1)
 
 
-def _refuse_overlap(variables: list[Variable]) -> None:
+def _refuse_overlap(variables: list[Variable], arrays: list[Array]) -> None:
     if len(variables) < 2:
         return
-    spans = sorted((np.lib.array_utils.byte_bounds(one.x), k) for k, one in enumerate(variables))
-    reaching: list[tuple[int, Variable]] = []
+    spans = sorted((np.lib.array_utils.byte_bounds(one), k) for k, one in enumerate(arrays))
+    reaching: list[tuple[int, int]] = []
     for (begin, end), k in spans:
         reaching = [(until, other) for until, other in reaching if until > begin]
         for _, other in reaching:
-            if np.shares_memory(other.x, variables[k].x):
+            if np.shares_memory(arrays[other], arrays[k]):
                 raise ValueError(
-                    f"inplace=True, but {other.name} and {variables[k].name} are different views "
-                    "of the same memory; pass the underlying array once, or leave inplace off"
+                    f"inplace=True, but {variables[other].name} and {variables[k].name} are "
+                    "different views of the same memory; pass the underlying array once, or leave "
+                    "inplace off"
                 )
-        reaching.append((end, variables[k]))
+        reaching.append((end, k))

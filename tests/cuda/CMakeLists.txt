@@ -9,3 +9,7 @@ target_compile_options(gradcheck_cuda_tests PRIVATE -O0)
 target_link_libraries(gradcheck_cuda_tests PRIVATE gradcheck::gradcheck doctest::doctest)
 add_test(NAME gradcheck_cuda_tests COMMAND gradcheck_cuda_tests)
 set_tests_properties(gradcheck_cuda_tests PROPERTIES SKIP_RETURN_CODE 77)
+
+add_executable(gradcheck_cuda_benchmark ${PROJECT_SOURCE_DIR}/benchmarks/cuda.cpp)
+gradcheck_configure(gradcheck_cuda_benchmark)
+target_link_libraries(gradcheck_cuda_benchmark PRIVATE gradcheck::gradcheck)

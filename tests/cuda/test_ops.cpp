@@ -103,6 +103,18 @@ TEST_CASE("empty arrays and single numbers are fine") {
   CHECK(one.agree());
 }
 
+TEST_CASE("convert rounds to any type and keeps NaN") {
+  Twins from(DType::float64, shape, Layout::transposed);
+  from.set(3, NAN);
+  for (DType dtype : float_types) {
+    const Twins to(dtype, shape, Layout::gapped, 1);
+    cuda::convert(to.gpu, from.gpu, -3);
+    const auto values = values_of(from.host);
+    for (Index i = 0; i < to.host.size(); ++i) put(to.host, i, -3 * values[i]);
+    CHECK(to.agree());
+  }
+}
+
 TEST_CASE("exec_via_cpu reaches a GPU's memory") {
   const Twins w(DType::float32, shape, Layout::gapped);
   const auto mark = [](Array& array) { put(array, 100, 42); };

@@ -151,8 +151,10 @@ void register_inputs(py::module_& module) {
   constant("FLOAT16", DType::float16);
   constant("FLOAT64", DType::float64);
 
-  module.def("address",
-             [](const py::array& array) { return reinterpret_cast<std::uintptr_t>(array.data()); });
+  module.def("address", [](const py::object& array) {
+    if (!py::isinstance<py::array>(array)) return array.attr("address").cast<std::uintptr_t>();
+    return reinterpret_cast<std::uintptr_t>(py::reinterpret_borrow<py::array>(array).data());
+  });
 
   py::class_<Problem>(module, "Problem")
       .def(py::init([](const py::list& variables, int claim, int reduce, bool reads_argument,

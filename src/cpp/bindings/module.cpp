@@ -4,6 +4,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace gradcheck::python;
   module.doc() = "The C++ core of gradcheck_ext. Private: use the gradcheck_ext package.";
   register_check(module);
+  register_cuda(module);
   register_native(module);
   register_files(module);
   register_report(module);

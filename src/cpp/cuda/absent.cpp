@@ -14,6 +14,7 @@ bool is_built() { return false; }
 std::optional<std::string> why_unavailable() { return reason; }
 Device& device(Stream, std::optional<int>) { throw std::runtime_error(reason); }
 Array view(const void*, DType, Shape, Shape, Stream) { throw std::runtime_error(reason); }
+void convert(const Array&, const Array&, double) { throw std::runtime_error(reason); }
 void synchronize(Device&) { throw std::runtime_error(reason); }
 
 }  // namespace gradcheck::cuda

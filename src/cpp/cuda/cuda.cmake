@@ -23,7 +23,7 @@ if(GRADCHECK_CUDA)
 
   # The static runtime looks for the driver only when it is first called.
   target_link_libraries(gradcheck_cuda PRIVATE CUDA::cudart_static)
-  target_link_libraries(gradcheck PRIVATE CUDA::cudart_static)
+  target_link_libraries(gradcheck INTERFACE $<LINK_ONLY:CUDA::cudart_static>)
 elseif(GRADCHECK_CUDA_EMULATOR)
   add_library(gradcheck_cuda OBJECT ${gradcheck_cuda_sources} tests/cuda/emulator/runtime.cpp)
   set_source_files_properties(${gradcheck_cuda_kernels} PROPERTIES LANGUAGE CXX)

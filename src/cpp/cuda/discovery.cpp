@@ -88,10 +88,12 @@ Array view(const void* data, DType dtype, Shape shape, Shape strides, Stream str
   return array;
 }
 
-void synchronize(Device& device) {
-  auto* gpu = dynamic_cast<Gpu*>(&device);
-  if (!gpu) refuse("device is not one from gradcheck::cuda::device");
-  Job(*gpu).wait();
+Gpu& gpu_of(const char* argument, Device* device) {
+  auto* gpu = dynamic_cast<Gpu*>(device);
+  if (!gpu) refuse(argument, " does not come from gradcheck::cuda::device or view");
+  return *gpu;
 }
+
+void synchronize(Device& device) { Job(gpu_of("device", &device)).wait(); }
 
 }  // namespace gradcheck::cuda

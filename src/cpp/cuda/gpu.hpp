@@ -39,6 +39,9 @@ class Gpu final : public Device {
   std::vector<Scratch> scratch_;
 };
 
+// `argument` names it in the error if it is no Gpu.
+Gpu& gpu_of(const char* argument, Device* device);
+
 std::shared_ptr<Backend> make_engine_backend(Gpu& gpu);
 std::shared_ptr<const toolkit::Backend> make_toolkit_backend(Gpu& gpu);
 

@@ -1,10 +1,12 @@
 """How JAX arrays are reached. They are immutable, so f always gets a copy."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .. import _core
@@ -12,8 +14,18 @@ from .._arrays import Array, is_inexact
 from .._claims import Claim
 from .._frameworks import Framework
 from .._function import Function
+from .._gpu import GpuArray
 
 _ALIGNMENT = 64  # of memory that XLA uses where it lies
+
+
+def _is_nvidia(device: Any) -> bool:
+    return device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
+
+
+def _lies_on_one_gpu(leaf: Any) -> bool:
+    device, *others = leaf.sharding.device_set
+    return not others and _is_nvidia(device) and leaf.sharding.memory_kind == "device"
 
 
 class Jax(Framework):
@@ -25,6 +37,27 @@ class Jax(Framework):
         # must not see the next perturbation.
         is_float = isinstance(leaf.dtype, np.dtype) and is_inexact(leaf.dtype)
         return np.asarray(leaf) if is_float else None
+
+    def on_gpu(self, leaf: Any) -> GpuArray | None:
+        is_float = isinstance(leaf.dtype, np.dtype) and is_inexact(leaf.dtype)
+        if not is_float or isinstance(leaf, jax.core.Tracer) or not _lies_on_one_gpu(leaf):
+            return None
+        if tuple(leaf.format.layout.major_to_minor) != tuple(range(leaf.ndim)):
+            return None
+        strides = tuple(leaf.itemsize * math.prod(leaf.shape[k + 1 :]) for k in range(leaf.ndim))
+        # JAX does not show its streams, so each side waits for the other's work.
+        address = leaf.block_until_ready().unsafe_buffer_pointer()
+        return GpuArray(leaf, self, address, leaf.dtype, leaf.shape, strides, stream=0)
+
+    def zeros_like(self, leaf: Any, shape: tuple[int, ...] | None) -> Any:
+        (device,) = leaf.sharding.device_set
+        shape = leaf.shape if shape is None else shape
+        with jax.default_device(device):
+            zeros = jnp.zeros(shape, leaf.dtype, device=device if leaf.committed else None)
+        return zeros if shape else jnp.copy(zeros)  # it is written, so it must be nobody else's
+
+    def note_write(self, array: GpuArray) -> None:
+        _core.cuda.synchronize(array)
 
     def stored(self, gradient: Any) -> tuple[Sequence[Array], Any] | None:
         return None
@@ -39,10 +72,12 @@ class Jax(Framework):
     def lender(self, work: Array, leaf: Any) -> Callable[[], Any]:
         if leaf.weak_type and leaf.ndim == 0:  # it must not widen the arrays that it meets
             return lambda: jax.device_put(work.item())
+        if isinstance(work, GpuArray):  # f may keep its argument, or donate it
+            return lambda: jnp.copy(work.native).block_until_ready()
         return partial(jax.device_put, work, leaf.sharding if leaf.committed else None)
 
     def like(self, values: Array, leaf: Any) -> Any:
-        return jax.device_put(values)
+        return values.native if isinstance(values, GpuArray) else jax.device_put(values)
 
     def autodiff(self, function: Function) -> Claim:
         from ._reverse import ReverseMode

@@ -1,4 +1,4 @@
-"""How tensors are reached: in place on the CPU, and through host copies elsewhere."""
+"""How tensors are reached: where they lie if the core can, and otherwise through host copies."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,15 +13,16 @@ from .._arrays import BFLOAT16_BITS, Array
 from .._claims import Claim
 from .._frameworks import Framework
 from .._function import Function
+from .._gpu import GpuArray
 from .._variables import Inputs
 
-_CHECKABLE = {
-    torch.float64,
-    torch.float32,
-    torch.float16,
-    torch.bfloat16,
-    torch.complex128,
-    torch.complex64,
+_CHECKABLE: dict[torch.dtype, np.dtype[Any]] = {
+    torch.float64: np.dtype(np.float64),
+    torch.float32: np.dtype(np.float32),
+    torch.float16: np.dtype(np.float16),
+    torch.bfloat16: BFLOAT16_BITS,
+    torch.complex128: np.dtype(np.complex128),
+    torch.complex64: np.dtype(np.complex64),
 }
 
 
@@ -35,9 +36,18 @@ def dense(tensor: Tensor) -> Tensor:
 
 def _wrap(array: Array) -> Tensor:
     """A tensor over the same memory."""
+    if isinstance(array, GpuArray):
+        return array.native
     if array.dtype == BFLOAT16_BITS:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def _cuda_stream(tensor: Tensor) -> int | None:
+    """The caller's stream on the tensor's GPU; None unless that is an NVIDIA one."""
+    if not tensor.is_cuda or torch.version.hip:
+        return None
+    return torch.cuda.current_stream(tensor.device).cuda_stream
 
 
 def _announce(tensor: Tensor) -> None:
@@ -83,6 +93,25 @@ class Torch(Framework):
             )
         return None
 
+    def on_gpu(self, leaf: Tensor) -> GpuArray | None:
+        stream = _cuda_stream(leaf)
+        if stream is None or leaf.dtype not in _CHECKABLE or leaf.layout is not torch.strided:
+            return None
+        if leaf.is_conj() or leaf.is_neg():  # its values are not those in its memory
+            return None
+        strides = tuple(leaf.itemsize * stride for stride in leaf.stride())
+        dtype, shape = _CHECKABLE[leaf.dtype], tuple(leaf.shape)
+        return GpuArray(leaf.detach(), self, leaf.data_ptr(), dtype, shape, strides, stream)
+
+    def zeros_like(self, leaf: Tensor, shape: tuple[int, ...] | None) -> Tensor:
+        with torch.inference_mode(False):
+            if shape is None:
+                return torch.zeros_like(leaf)
+            return torch.zeros(shape, dtype=leaf.dtype, device=leaf.device)
+
+    def note_write(self, array: GpuArray) -> None:
+        _announce(array.native)
+
     def stored(self, gradient: Any) -> tuple[Sequence[Array], Any] | None:
         if not gradient.is_sparse or gradient.sparse_dim() == 0:
             return None
@@ -111,7 +140,7 @@ class Torch(Framework):
         def lend() -> Tensor:
             _announce(host)
             # A new object each time, so that f may reshape it and a claim may fill its .grad.
-            tensor = host.detach() if device is None else host.to(device)
+            tensor = host.detach() if device is None else host.detach().to(device)
             if is_parameter:
                 return torch.nn.Parameter(tensor, requires_grad)
             return tensor.requires_grad_() if requires_grad else tensor

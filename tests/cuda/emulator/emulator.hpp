@@ -20,12 +20,8 @@ cudaError_t queue_kernel(cudaStream_t stream, std::span<const std::uintptr_t> ar
 #pragma GCC visibility push(default)
 extern "C" {
 
-// Between these two the caller is a kernel on `stream`, and may touch the GPUs' memory.
-void emulator_enter(cudaStream_t stream);
-void emulator_leave();
-
-void* emulator_allocate(std::size_t bytes);
-void emulator_free(void* address);
+// Lets a CPU library play a GPU's: host memory then counts as managed, and work runs at once.
+void emulator_share_host_memory(bool share);
 
 std::size_t emulator_downloaded();  // bytes so far
 void emulator_refuse_memory(bool refuse);

@@ -21,12 +21,11 @@ struct Allocation {
 };
 
 struct State {
-  std::recursive_mutex mutex;
+  std::mutex mutex;
   std::map<const char*, Allocation> allocations;
   std::map<cudaStream_t, std::vector<std::function<void()>>> queues;
-  int entered = 0;
   std::size_t downloaded = 0;
-  bool refuses_memory = false, broken = false;
+  bool refuses_memory = false, broken = false, shares_host_memory = false;
 };
 
 State& state = *new State;  // outlives all that is freed at exit
@@ -57,38 +56,34 @@ void protect_all(int access) {
 
 cudaError_t status() { return state.broken ? cudaErrorIllegalAddress : cudaSuccess; }
 
-}  // namespace
-
-void emulator_enter(cudaStream_t stream) {
-  state.mutex.lock();
-  if (state.entered++ == 0) protect_all(PROT_READ | PROT_WRITE);
+void finish(cudaStream_t stream) {
+  if (state.queues[stream].empty()) return;
+  protect_all(PROT_READ | PROT_WRITE);
   for (const auto& work : std::exchange(state.queues[stream], {})) work();
+  protect_all(PROT_NONE);
 }
 
-void emulator_leave() {
-  if (--state.entered == 0) protect_all(PROT_NONE);
-  state.mutex.unlock();
+cudaError_t queue(cudaStream_t stream, std::function<void()> work) {
+  if (!state.broken) state.queues[stream].push_back(std::move(work));
+  if (state.shares_host_memory) finish(stream);
+  return status();
 }
 
-void* emulator_allocate(std::size_t bytes) {
-  const std::scoped_lock lock(state.mutex);
+void* allocate(std::size_t bytes) {
   const std::size_t padded = (bytes + 7) / 8 * 8, mapped = (padded + page - 1) / page * page;
   void* pages = mmap(nullptr, mapped + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return nullptr;
   mprotect(pages, mapped, PROT_READ | PROT_WRITE);
   std::memset(pages, 0xff, mapped);  // NaN, in every format
-  if (state.entered == 0) mprotect(pages, mapped, PROT_NONE);
+  mprotect(pages, mapped, PROT_NONE);
   char* start = static_cast<char*>(pages) + (mapped - padded);
   state.allocations[start] = {static_cast<char*>(pages), mapped, bytes, current_gpu};
   return start;
 }
 
-void emulator_free(void* address) {
-  const std::scoped_lock lock(state.mutex);
-  const Allocation freed = state.allocations.extract(static_cast<char*>(address)).mapped();
-  munmap(freed.pages, freed.mapped + page);
-}
+}  // namespace
 
+void emulator_share_host_memory(bool share) { state.shares_host_memory = share; }
 std::size_t emulator_downloaded() { return state.downloaded; }
 void emulator_refuse_memory(bool refuse) { state.refuses_memory = refuse; }
 void emulator_break(bool broken) { state.broken = broken; }
@@ -97,10 +92,9 @@ cudaError_t emulator::queue_kernel(cudaStream_t stream, std::span<const std::uin
                                    std::function<void()> kernel) {
   const std::scoped_lock lock(state.mutex);
   for (std::uintptr_t word : arguments) {
-    if (is_foreign_address(word)) return cudaErrorIllegalAddress;
+    if (!state.shares_host_memory && is_foreign_address(word)) return cudaErrorIllegalAddress;
   }
-  if (!state.broken) state.queues[stream].push_back(std::move(kernel));
-  return status();
+  return queue(stream, std::move(kernel));
 }
 
 const char* cudaGetErrorString(cudaError_t error) {
@@ -125,20 +119,23 @@ cudaError_t cudaSetDevice(int ordinal) {
 }
 
 cudaError_t cudaMalloc(void** address, std::size_t bytes) {
-  *address = state.refuses_memory ? nullptr : emulator_allocate(bytes);
+  const std::scoped_lock lock(state.mutex);
+  *address = state.refuses_memory ? nullptr : allocate(bytes);
   return *address ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
 cudaError_t cudaFree(void* address) {
-  emulator_free(address);
+  const std::scoped_lock lock(state.mutex);
+  const Allocation freed = state.allocations.extract(static_cast<char*>(address)).mapped();
+  munmap(freed.pages, freed.mapped + page);
   return status();
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
   const std::scoped_lock lock(state.mutex);
   const Allocation* allocation = find(address);
-  *attributes = {allocation ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered,
-                 allocation ? allocation->gpu : -1};
+  const auto other = state.shares_host_memory ? cudaMemoryTypeManaged : cudaMemoryTypeUnregistered;
+  *attributes = {allocation ? cudaMemoryTypeDevice : other, allocation ? allocation->gpu : 0};
   return status();
 }
 
@@ -146,25 +143,21 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
                             cudaStream_t stream) {
   const std::scoped_lock lock(state.mutex);
   if (state.broken) return status();
-  if (is_on_current_gpu(to, bytes) != (kind != cudaMemcpyDeviceToHost) ||
-      is_on_current_gpu(from, bytes) != (kind != cudaMemcpyHostToDevice)) {
-    return cudaErrorInvalidValue;
-  }
+  const bool is_as_stated = is_on_current_gpu(to, bytes) == (kind != cudaMemcpyDeviceToHost) &&
+                            is_on_current_gpu(from, bytes) == (kind != cudaMemcpyHostToDevice);
+  if (!is_as_stated && !state.shares_host_memory) return cudaErrorInvalidValue;
   if (kind == cudaMemcpyDeviceToHost) state.downloaded += bytes;
-  state.queues[stream].push_back([=] { std::memcpy(to, from, bytes); });
-  return cudaSuccess;
+  return queue(stream, [=] { std::memcpy(to, from, bytes); });
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  emulator_enter(stream);
-  emulator_leave();
+  const std::scoped_lock lock(state.mutex);
+  finish(stream);
   return status();
 }
 
 cudaError_t cudaDeviceSynchronize() {
   const std::scoped_lock lock(state.mutex);
-  for (const auto& [stream, queue] : state.queues) {
-    if (!queue.empty()) cudaStreamSynchronize(stream);
-  }
+  for (const auto& [stream, work] : state.queues) finish(stream);
   return status();
 }

@@ -34,6 +34,10 @@ Array view(T* data, Shape shape, Stream stream = nullptr) {
   return view(data, dtype_of<T>(), std::move(shape), {}, stream);
 }
 
+// Queues to = factor * from, between floating-point arrays of one shape and any two types. They
+// must be the same entries, or not overlap.
+void convert(const Array& to, const Array& from, double factor = 1);
+
 // Waits for all that has been queued on the stream of a device from this header.
 void synchronize(Device& device);
 
