@@ -3,6 +3,7 @@ project(gradcheck VERSION 0.1.0 LANGUAGES CXX)
 
 option(GRADCHECK_PYTHON "Build the Python module" ${SKBUILD})
 option(GRADCHECK_CUDA "Run checks and ops on NVIDIA GPUs, which needs nvcc" OFF)
+option(GRADCHECK_INSTALL "Install the library, its headers and its CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(GRADCHECK_TESTS "Build the C++ tests, which need doctest" OFF)
 option(GRADCHECK_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -28,6 +29,8 @@ function(gradcheck_configure target)
 endfunction()
 
 add_library(gradcheck STATIC
+  src/cpp/api/check.cpp
+  src/cpp/api/checkgrad.cpp
   src/cpp/engine/bins.cpp
   src/cpp/engine/blocks.cpp
   src/cpp/engine/cause.cpp
@@ -101,6 +104,7 @@ if(GRADCHECK_PYTHON)
     src/cpp/bindings/arrays.cpp
     src/cpp/bindings/check.cpp
     src/cpp/bindings/cuda.cpp
+    src/cpp/bindings/checkgrad.cpp
     src/cpp/bindings/files.cpp
     src/cpp/bindings/module.cpp
     src/cpp/bindings/native.cpp
@@ -113,6 +117,10 @@ if(GRADCHECK_PYTHON)
   gradcheck_configure(_core)
   target_link_libraries(_core PRIVATE gradcheck)
   install(TARGETS _core LIBRARY DESTINATION gradcheck_ext)
+endif()
+
+if(GRADCHECK_INSTALL)
+  include(cmake/install.cmake)
 endif()
 
 if(GRADCHECK_TESTS)

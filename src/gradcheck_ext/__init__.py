@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ._check import GradientError, assert_gradient, check
+from ._checkgrad import checkgrad
 from ._files import load
 from ._gradients import RowSparse
 from ._native import native
@@ -28,6 +29,7 @@ __all__ = [
     "Sweep",
     "assert_gradient",
     "check",
+    "checkgrad",
     "exec_via_cpu",
     "load",
     "native",

@@ -2,6 +2,8 @@ find_package(doctest REQUIRED)
 
 add_executable(gradcheck_tests
   main.cpp
+  test_check.cpp
+  test_checkgrad.cpp
   test_ops.cpp
   test_testing.cpp
   test_via_cpu.cpp

@@ -21,6 +21,7 @@ py::tuple to_python(const Report& report);
 
 void register_check(py::module_& module);
 void register_cuda(py::module_& module);
+void register_checkgrad(py::module_& module);
 void register_native(py::module_& module);
 void register_files(py::module_& module);
 void register_report(py::module_& module);

@@ -5,6 +5,7 @@ PYBIND11_MODULE(_core, module) {
   module.doc() = "The C++ core of gradcheck_ext. Private: use the gradcheck_ext package.";
   register_check(module);
   register_cuda(module);
+  register_checkgrad(module);
   register_native(module);
   register_files(module);
   register_report(module);

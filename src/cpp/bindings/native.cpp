@@ -1,5 +1,7 @@
 #include "bindings/native.hpp"
 
+#include <gradcheck/transfer.hpp>
+
 #include "bindings/bindings.hpp"
 #include "engine/backend.hpp"
 
@@ -64,8 +66,11 @@ void NativeModel::poll(const Coverage& so_far) {
   polled_ = Clock::now();
 }
 
-Evaluation NativeModel::replicate(std::span<const Variable> variables) {
-  return [call = std::make_shared<NativeCall>(loss_, variables.front().work)] { return (*call)(); };
+Evaluation NativeModel::replicate(std::span<Variable> variables) {
+  Variable& variable = variables.front();
+  const OwnedArray own = OwnedArray::empty(variable.x.dtype, variable.x.shape);
+  variable.work = own.array;
+  return [own, call = std::make_shared<NativeCall>(loss_, own.array)] { return (*call)(); };
 }
 
 void register_native(py::module_& module) {

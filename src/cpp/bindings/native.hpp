@@ -45,7 +45,7 @@ class NativeModel final : public Model {
   std::vector<Gradient> pull_back(std::span<const Array> upstream, bool scatter) override;
   std::span<const Array> push_forward() override;
   void poll(const Coverage& so_far) override;
-  Evaluation replicate(std::span<const Variable> variables) override;
+  Evaluation replicate(std::span<Variable> variables) override;
 
  private:
   using Clock = std::chrono::steady_clock;

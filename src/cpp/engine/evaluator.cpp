@@ -12,10 +12,7 @@ namespace {
 // A thread's own copy of x, and f bound to it.
 class Worker {
  public:
-  Worker(const Problem& problem, Model& model)
-      : replica_(with_own_memory(problem)), f_(model.replicate(replica_.problem().variables)) {
-    if (!f_) throw std::invalid_argument("workers is above 1, but this f cannot run on threads");
-  }
+  Worker(const Problem& problem, Model& model) : replica_(with_own_memory(problem, model)) {}
 
   Outcome evaluate(const Point& point) {
     replica_.go_to(point);
@@ -27,19 +24,15 @@ class Worker {
   }
 
  private:
-  Problem with_own_memory(Problem problem) {
-    for (Variable& variable : problem.variables) {
-      const Array& x = variable.x;
-      storage_.push_back(allocate(x.device, x.size() * item_size(x.dtype)));
-      variable.work = Array::packed(storage_.back().get(), x.dtype, x.shape, x.device);
-      variable.access = Access::copy;
-    }
+  Problem with_own_memory(Problem problem, Model& model) {
+    f_ = model.replicate(problem.variables);
+    if (!f_) throw std::invalid_argument("workers is above 1, but this f cannot run on threads");
+    for (Variable& variable : problem.variables) variable.access = Access::copy;
     return problem;
   }
 
-  std::vector<Buffer> storage_;
+  Evaluation f_;  // owns the memory, so it comes first
   Replica replica_;
-  Evaluation f_;
 };
 
 class Threads final : public Evaluator {

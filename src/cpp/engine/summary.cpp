@@ -78,6 +78,8 @@ std::string to_string(const Report& report) {
   return text;
 }
 
+std::ostream& operator<<(std::ostream& stream, Status status) { return stream << name(status); }
+
 std::ostream& operator<<(std::ostream& stream, const Report& report) {
   return stream << to_string(report);
 }

@@ -79,9 +79,10 @@ class Model {
   // Called now and then during long stretches of work; may throw Abort.
   virtual void poll(const Coverage& /*so_far*/) {}
 
-  // For Options::workers: an `evaluate` that reads these variables' `work` arrays, and may run on
-  // another thread beside others like it. Empty if f does not allow that.
-  virtual Evaluation replicate(std::span<const Variable> /*variables*/) { return {}; }
+  // For Options::workers: an `evaluate` that may run on another thread beside others like it, or
+  // nothing if f does not allow that. It reads memory of its own, which it sets as the `work`
+  // arrays.
+  virtual Evaluation replicate(std::span<Variable> /*variables*/) { return {}; }
 
   // What evaluates f in other processes, if anything does.
   virtual Evaluator* evaluator() { return nullptr; }

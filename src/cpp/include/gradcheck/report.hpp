@@ -70,10 +70,14 @@ struct Report {
   Index evaluations = 0;
 
   explicit operator bool() const { return status == Status::pass; }
+
+  // So that EXPECT_EQ(report, Status::pass) prints the whole report when it fails.
+  bool operator==(Status other) const { return status == other; }
 };
 
 const char* name(Status status);
 std::string to_string(const Report& report);
+std::ostream& operator<<(std::ostream& stream, Status status);
 std::ostream& operator<<(std::ostream& stream, const Report& report);
 
 }  // namespace gradcheck
