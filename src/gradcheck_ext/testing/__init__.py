@@ -1,4 +1,4 @@
-"""Random test data, and comparisons of arrays and nested values.
+"""Suites of checks, random test data, and comparisons of arrays and nested values.
 
 Whatever is random takes `rng`: an integer seed, a NumPy generator, or None for fresh entropy.
 """
@@ -15,9 +15,14 @@ from ._data import (
 )
 from ._domains import random_in
 from ._equivalent import equivalent
+from ._suite import Case, Result, Results, Suite
 
 __all__ = [
+    "Case",
+    "Result",
+    "Results",
     "SparseMatrix",
+    "Suite",
     "approximately_equal",
     "assert_matrix_equal",
     "assert_vector_equal",
