@@ -2,6 +2,8 @@ import ctypes
 import pickle
 import shutil
 import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -226,3 +228,14 @@ def test_workers_waste_no_evaluations(library, x, policy):
     counts = np.zeros(2, np.int64)
     f = gx.native(library.interrupting, counts)
     assert gx.check(f, x, np.cos, policy=policy, workers=2).evaluations == counts[0]
+
+
+def test_the_cython_example(tmp_path):
+    pytest.importorskip("Cython")
+    pytest.importorskip("setuptools")
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    shutil.copytree(Path(__file__).parents[1] / "examples" / "cython", tmp_path, dirs_exist_ok=True)
+    run = partial(subprocess.run, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True)
+    run([sys.executable, "-m", "Cython.Build.Cythonize", "-i", "rosenbrock.pyx"])
+    assert run([sys.executable, "check_rosenbrock.py"]).stdout.startswith("PASS")
