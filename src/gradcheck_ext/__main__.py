@@ -1,11 +1,8 @@
-"""python -m gradcheck_ext"""
+"""python -m gradcheck_ext is the gradcheck-ext command."""
 
-import argparse
+import sys
 
-from ._cmake import cmake_dir
+from ._cli import main
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m gradcheck_ext")
-    parser.add_argument("--cmake-dir", action="store_true", required=True)
-    parser.parse_args()
-    print(cmake_dir())
+    sys.exit(main())

@@ -5,6 +5,7 @@ import os
 import re
 from typing import NamedTuple, NoReturn
 
+from .. import _core
 from .._policies import Exhaustive, Largest, Policy, Sample, Sweep
 
 
@@ -53,9 +54,22 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+class _CMakeDir(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        # Beside the compiled module, which an editable install keeps apart from the sources.
+        folder = os.path.join(os.path.dirname(_core.__file__), "lib", "cmake", "gradcheck")
+        if not os.path.isdir(folder):
+            parser.error(f"{folder} does not exist; install gradcheck_ext with pip")
+        print(folder)
+        parser.exit()
+
+
 def parser() -> argparse.ArgumentParser:
     root = _Parser(prog="gradcheck-ext", description="Checks hand-written gradients.")
     root.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    root.add_argument(
+        "--cmake-dir", action=_CMakeDir, nargs=0, help="print CMake's gradcheck_DIR and exit"
+    )
     check = root.add_subparsers(dest="command", required=True).add_parser(
         "check",
         help="check a saved gradient against a loss",
