@@ -95,7 +95,7 @@ def test_the_exit_code_is_the_verdict(run, options, code, headline):
 
 def test_as_a_process():
     arguments = "check model.py:loss --params table.npy --grad wrong.npy --json report.json"
-    command = [sys.executable, "-m", "gradcheck_ext._cli", *arguments.split()]
+    command = [sys.executable, "-m", "gradcheck_ext", *arguments.split()]
     assert subprocess.run(command, capture_output=True).returncode == 1
     assert json.loads(Path("report.json").read_text())["findings"][0]["index"] == [17, 2]
 
