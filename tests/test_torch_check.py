@@ -119,10 +119,11 @@ def test_the_callers_grad_mode_does_not_matter(mode):
         assert not torch.is_grad_enabled()
 
 
-def test_f_may_overwrite_its_argument():
+@pytest.mark.parametrize("inplace", [False, True])
+def test_f_may_overwrite_its_argument(inplace):
     x = normal(9)
     before = x.detach().clone()
-    assert gx.check(torch.nn.SiLU(inplace=True), x)
+    assert gx.check(torch.nn.SiLU(inplace=True), x, inplace=inplace)
     assert torch.equal(x, before)
 
 
@@ -206,7 +207,9 @@ def test_a_closure_is_inconclusive(requires_grad):
 def test_one_leaf_read_through_a_closure_is_inconclusive():
     a, b = normal(4), normal(4, seed=1)
     assert "x['b']" in gx.check(lambda x: x["a"] * b, {"a": a, "b": b}).reason
-    assert gx.check(lambda x: x["a"].sin(), {"a": a, "b": b})
+    unused = gx.check(lambda x: x["a"].sin(), {"a": a, "b": b})
+    assert unused
+    assert unused.notes[-1] == "Autograd gave no gradient for x['b']."
 
 
 def test_a_state_dict_stands_for_its_parameters():
@@ -307,7 +310,15 @@ def test_numerical_gradient(dtype):
     torch.testing.assert_close(gradient, 2 * x.detach(), rtol=tolerance, atol=tolerance)
 
 
-def test_float8_is_refused():
+def test_returned_gradients_may_be_part_of_a_graph():
+    assert gx.check(lambda x, k: (k * x.sin().sum(), k * x.cos()), normal(3), True, examples=[1, 2])
+
+
+def test_what_autograd_cannot_follow_is_refused():
+    with pytest.raises(TypeError, match=r"leave out \.item"):
+        gx.check(lambda x: x.sum().item(), normal(2))
+    with torch.inference_mode(), pytest.raises(ValueError, match="made in inference mode"):
+        gx.check(torch.sin, torch.ones(2), inplace=True)
     with pytest.raises(TypeError, match="float8_e5m2 cannot be checked"):
         gx.check(torch.sin, torch.ones(2).to(torch.float8_e5m2))
 

@@ -70,6 +70,7 @@ def test_what_the_original_refuses():
     assert gradcheck(torch.sin, x[:1].expand(3, 2))
     assert gradcheck(torch.mul, (x[:4], x[2:]))
     assert gradcheck(lambda x: x.to_sparse(), x)
+    assert gradcheck(torch.sin, normal(100_000).share_memory_())
     assert gradcheck(torch.cat, ([x, normal(1, 2)],))
 
 

@@ -190,6 +190,24 @@ def test_keywords_go_by_parameter_name():
     assert report.coverage.examined == 2 * 8 + 8 + 8
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_module():
+    module = torch.jit.script(nn.Sequential(nn.Embedding(12, 4, padding_idx=0), network()))
+    assert check_module(module, lambda m: m(IDS).square().mean())
+
+
+def test_other_processes_never_see_a_perturbation():
+    module = nn.Linear(4, 20_000).share_memory()
+    shared, before = module.weight.detach(), module.weight.detach().clone()
+
+    def loss(module):
+        assert torch.equal(shared, before)
+        return module(BATCH)
+
+    assert check_module(module, loss)
+    assert module.weight.data_ptr() == shared.data_ptr()
+
+
 def test_examples():
     assert check_module(nn.LazyLinear(2), lambda m, row: m(row).sin().sum(), examples=iter(BATCH))
 

@@ -1,8 +1,8 @@
 """A framework's own reverse mode as the claim: the part that is the same for all of them."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from . import _core, _gradients
 from ._arrays import Array, cast, computable, real_view
 from ._claims import Claim
-from ._frameworks import resident
+from ._frameworks import framework_of, resident
 from ._function import Function, one_loss, upstream_for
 from ._gradients import Gradient
 from ._report import Coverage, Report, Status
@@ -75,15 +75,13 @@ class Autodiff(Claim):
         if self._gradient_of:
             return self._gradient_of(leaves)
         results = self.function.results(self.inputs.tree.rebuild(leaves))
-        if not self.function.examples:
+        if not self.function.examples and framework_of(results[0]) is not self.framework:
             results = list(flatten(results[0], "the output of f").leaves)
         return self.choose(results)
 
-    @contextmanager
-    def running(self, problem: _core.Problem) -> Iterator[None]:
+    def running(self, problem: _core.Problem) -> AbstractContextManager[None]:
         self.problem = problem
-        with super().running(problem):
-            yield
+        return super().running(problem)
 
     def learn(self, reads_argument: bool) -> None:
         self.problem.learn(self.reads_argument or reads_argument, self.inner_precision)

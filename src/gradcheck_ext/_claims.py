@@ -1,7 +1,7 @@
 """The forms that a claim can take, each as the calls that the engine makes of it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -38,9 +38,12 @@ class Claim:
         self.flatten: Callable[[Any], list[Array]] = function.flatten
         self.progress: Callable[[int, int], object] | None = None
 
-    @contextmanager
-    def running(self, problem: _core.Problem) -> Iterator[None]:
+    def running(self, problem: _core.Problem) -> AbstractContextManager[None]:
         """Surrounds the engine's work."""
+        return self._writing() if self.inputs.has_writers else nullcontext()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         with self.inputs.framework.perturbing(self.inputs):
             try:
                 yield

@@ -66,6 +66,14 @@ class Framework:
         """Memory for the copy of `x` that is perturbed."""
         return np.empty_like(x, subok=not isinstance(x, np.memmap))
 
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], scatter: bool) -> Array:
+        """Memory for an upstream gradient; with `scatter` not C-contiguous, as is common."""
+        if not scatter:
+            return np.empty(shape, dtype)
+        if sum(extent > 1 for extent in shape) > 1:
+            return np.empty(shape, dtype, order="F")
+        return np.zeros((*shape, 2), dtype)[..., 0]
+
     def lender(self, work: Array, leaf: Any) -> Callable[[], Any] | None:
         """What turns `work` into something like `leaf` before each call; None if it is that."""
         if isinstance(leaf, np.ndarray):

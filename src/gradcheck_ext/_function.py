@@ -116,7 +116,7 @@ class Function:
                 f"grad=True, but f returned a {type(result).__name__}; return (value, gradient)"
             )
         # The next example may refill the same buffer.
-        self.gradients.append(deepcopy(result[1]) if self.examples else result[1])
+        self.gradients.append(_kept(result[1]) if self.examples else result[1])
         return result[0]
 
     def flatten(self, result: Any) -> list[Array]:
@@ -147,18 +147,19 @@ def upstream_for(
     framework = framework_of(output)
     if not isinstance(weights, np.ndarray):  # they are on the output's GPU
         return upstream_like(framework, output, weights, conjugate, scatter)
-    values = _upstream_values(weights, dtype, conjugate, scatter)
-    return framework.like(values.reshape(getattr(output, "shape", values.shape)), output)
-
-
-def _upstream_values(weights: Array, dtype: np.dtype[Any], conjugate: bool, scatter: bool) -> Array:
-    """A copy of the engine's weights for one output, in that output's type."""
     if dtype.kind == "c":
         weights = weights.view(np.complex128)[..., 0]
         weights = weights if conjugate else weights.conj()
-    values = _scattered(weights.shape, dtype) if scatter else np.empty(weights.shape, dtype)
+    values = framework.empty(weights.shape, dtype, scatter)
     values[...] = cast(weights, dtype) if dtype.kind == "V" else weights
-    return values
+    return framework.like(values.reshape(getattr(output, "shape", values.shape)), output)
+
+
+def _kept(gradient: Any) -> Any:
+    tree = flatten(gradient, "grad")
+    # A tensor that is part of a graph cannot be copied.
+    leaves = [leaf.detach() if hasattr(leaf, "detach") else leaf for leaf in tree.leaves]
+    return tree.rebuild(deepcopy(leaves))
 
 
 def one_loss(result: Any) -> Array:
@@ -175,10 +176,3 @@ def _floats(value: Any, alone: bool = True) -> Array | None:
     if alone and type(value) is int:
         value = float(value)
     return resident(value) or framework_of(value).view(value)
-
-
-def _scattered(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Memory that is not C-contiguous, as upstream gradients often are not."""
-    if sum(extent > 1 for extent in shape) > 1:
-        return np.empty(shape, dtype, order="F")
-    return np.zeros((*shape, 2), dtype)[..., 0]

@@ -33,7 +33,7 @@ def is_vector(node: object) -> bool:
 
 
 def flatten(tree: Any, argument: str) -> Tree:
-    if isinstance(tree, np.generic | float) or hasattr(type(tree), "__dlpack__"):
+    if hasattr(type(tree), "__dlpack__") or isinstance(tree, np.generic | float):
         return Tree(((),), (tree,), _only, None)
     import optree  # most checks are of one array, and need not pay for this import
 

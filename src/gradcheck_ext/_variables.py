@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,8 @@ from ._gpu import GpuArray
 from ._indices import Indices, chosen_leaves, per_leaf
 from ._memory import Memory
 from ._trees import Path, flatten, label
+
+_NUMBERS = (float, complex, np.generic)  # equal ones may be one object, and are not tied
 
 
 @dataclass(slots=True)
@@ -66,7 +67,7 @@ class Inputs:
         known = {
             key: resident(leaf) or framework_of(leaf).input_view(leaf)
             for key, leaf in dict(keyed).items()
-            if not isinstance(leaf, Number)
+            if not isinstance(leaf, _NUMBERS)
         }
         views = [known[key] if key in known else NUMPY.view(leaf) for key, leaf in keyed]
         inexact = [number for number, view in enumerate(views) if view is not None]
@@ -142,6 +143,10 @@ class Inputs:
             if before is not None:  # a tied array, restricted under two names
                 indices = np.concatenate([before, np.setdiff1d(indices, before)])
             setattr(owners[number], argument, indices)
+
+    @property
+    def has_writers(self) -> bool:
+        return bool(self._writers)
 
     @property
     def is_one_array(self) -> bool:

@@ -15,8 +15,10 @@ from .._claims import Claim
 from .._frameworks import Framework
 from .._function import Function
 from .._gpu import GpuArray
+from ._reverse import ReverseMode
 
 _ALIGNMENT = 64  # of memory that XLA uses where it lies
+_SMALL = 1 << 15  # bytes
 
 
 def _is_nvidia(device: Any) -> bool:
@@ -26,6 +28,11 @@ def _is_nvidia(device: Any) -> bool:
 def _lies_on_one_gpu(leaf: Any) -> bool:
     device, *others = leaf.sharding.device_set
     return not others and _is_nvidia(device) and leaf.sharding.memory_kind == "device"
+
+
+def _put(values: Array) -> jax.Array:
+    """A small array is copied sooner than its memory is shared."""
+    return jax.device_put(values) if values.nbytes > _SMALL else jnp.asarray(values)
 
 
 class Jax(Framework):
@@ -66,22 +73,25 @@ class Jax(Framework):
         return False
 
     def scratch(self, x: Array) -> Array:
-        memory = np.empty(x.nbytes + _ALIGNMENT, np.uint8)
-        return np.ndarray(x.shape, x.dtype, memory, -_core.address(memory) % _ALIGNMENT)
+        return self.empty(x.shape, x.dtype, scatter=False)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], scatter: bool) -> Array:
+        memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+        return np.ndarray(shape, dtype, memory, -_core.address(memory) % _ALIGNMENT)
 
     def lender(self, work: Array, leaf: Any) -> Callable[[], Any]:
         if leaf.weak_type and leaf.ndim == 0:  # it must not widen the arrays that it meets
             return lambda: jax.device_put(work.item())
         if isinstance(work, GpuArray):  # f may keep its argument, or donate it
             return lambda: jnp.copy(work.native).block_until_ready()
-        return partial(jax.device_put, work, leaf.sharding if leaf.committed else None)
+        return (
+            partial(jax.device_put, work, leaf.sharding) if leaf.committed else partial(_put, work)
+        )
 
     def like(self, values: Array, leaf: Any) -> Any:
-        return values.native if isinstance(values, GpuArray) else jax.device_put(values)
+        return values.native if isinstance(values, GpuArray) else _put(values)
 
     def autodiff(self, function: Function) -> Claim:
-        from ._reverse import ReverseMode
-
         return ReverseMode(function)
 
 

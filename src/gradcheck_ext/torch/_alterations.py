@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from inspect import getattr_static
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,8 @@ def unpadded_rows(module: nn.Module) -> dict[Tensor, Any]:
     return {
         one.weight: np.delete(np.arange(len(one.weight)), one.padding_idx)
         for one in layers
-        if type(one).forward not in (nn.Embedding.forward, nn.EmbeddingBag.forward)
-        and isinstance(getattr(one, "padding_idx", None), int)
+        if isinstance(getattr(one, "padding_idx", None), int)
+        and getattr_static(one, "forward") not in (nn.Embedding.forward, nn.EmbeddingBag.forward)
         and isinstance(getattr(one, "weight", None), nn.Parameter)
         and len(one.weight) > 1
     }

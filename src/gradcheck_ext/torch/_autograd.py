@@ -1,9 +1,9 @@
 """torch.autograd as the claim."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial, reduce
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,10 +11,10 @@ from torch import Tensor
 
 from .. import _core
 from .._autodiff import Autodiff, Backward
+from .._frameworks import NUMPY
 from .._function import Function
 from .._report import Report, Status
-from . import _graph
-from ._state import gradients_set_aside
+from . import _backward, _graph
 from ._tensors import dense, is_inexact, set_versions, versions_of
 
 
@@ -32,31 +32,48 @@ class Autograd(Autodiff):
         self._is_spent = self._is_surveyed = self._has_searched = False
         self._aliases: dict[int, list[Tensor]] = {}
         self._closure: str | None = None
+        self._missing: list[str] = []  # the variables that got no gradient
+        for variable in self._in_place:
+            if self.inputs.tree.leaves[variable.leaves[0]].is_inference():
+                raise ValueError(
+                    f"inplace=True, but {variable.name} was made in inference mode, and autograd "
+                    "cannot follow it; leave inplace off, or pass a clone"
+                )
 
     def follows(self, leaf: Any) -> bool:
         return isinstance(leaf, Tensor)
 
+    def running(self, problem: _core.Problem) -> AbstractContextManager[None]:
+        running = super().running(problem)
+        is_ready = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+        return running if is_ready and not self._in_place else self._with_grad(running)
+
     @contextmanager
-    def running(self, problem: _core.Problem) -> Iterator[None]:
+    def _with_grad(self, running: AbstractContextManager[None]) -> Iterator[None]:
         leaves = [self.inputs.tree.leaves[n] for one in self._in_place for n in one.leaves]
         frozen = [leaf for leaf in leaves if not leaf.requires_grad]
         try:
             # Leaving inference mode also turns grad mode on.
-            with torch.inference_mode(False), super().running(problem):
+            with torch.inference_mode(False), running:
                 yield
         finally:
             for leaf in frozen:
                 leaf.requires_grad_(False)
 
     def choose(self, results: list[Any]) -> list[Any]:
-        if self.function.examples:
-            return [torch.as_tensor(loss) for loss in results]
         if self._chosen is None:
             floats = [k for k, y in enumerate(results) if is_inexact(y)]
+            if not floats and any(NUMPY.view(y) is not None for y in results):
+                raise TypeError(
+                    "f returned numbers that are not tensors, which autograd cannot follow; leave "
+                    "out .item() and .numpy(), or give a claim"
+                )
             # If none has a gradient, then the claim is that none of them moves.
             self._chosen = [k for k in floats if results[k].requires_grad] or floats
-            if left_out := len(floats) - len(self._chosen):
+            if (left_out := len(floats) - len(self._chosen)) and not self.function.examples:
                 self.notes.append(f"Outputs that do not require grad were left out ({left_out}).")
+        if self.function.examples:
+            return [torch.as_tensor(loss) for loss in results]
         return [dense(results[k]) for k in self._chosen]
 
     def run(self, leaves: Sequence[Any]) -> Sequence[Any]:
@@ -74,7 +91,7 @@ class Autograd(Autodiff):
     def _differentiable_backward(
         self, outputs: Sequence[Tensor], sources: list[list[Tensor]], upstream: Sequence[Tensor]
     ) -> list[Tensor | None]:
-        gradients = _pull(_grad, outputs, sources, upstream, create_graph=True)
+        gradients = _backward.pull(_backward.differentiable, outputs, sources, upstream, True)
         return [None if gradient is None else dense(gradient) for gradient in gradients]
 
     def _sources(self, leaves: Sequence[Tensor]) -> list[list[Tensor]]:
@@ -89,7 +106,7 @@ class Autograd(Autodiff):
         try:
             self.outputs = self.run(leaves)
         except RuntimeError as error:
-            if self._overwrites or self._in_place or "a leaf Variable" not in str(error):
+            if self._overwrites or "a leaf Variable" not in str(error):
                 raise
             self._overwrites = True
             self.outputs = self.run(leaves)
@@ -120,19 +137,22 @@ class Autograd(Autodiff):
         else:
             missing = [k for k, gradient in enumerate(gradients) if gradient is None]
             if not missing or self._has_searched or not self._search_graph(missing):
+                self._missing = [self.variables[k].name for k in missing]
                 return gradients
         return self.backward(upstream)
 
-    def _pull_recorded(self, upstream: list[Tensor]) -> list[Tensor | None]:
+    def _pull_recorded(self, upstream: list[Tensor]) -> _backward.Gradients:
         # The inputs have the values that the graph saved again, whatever happened in between.
         latest = versions_of(self._tensors)
-        set_versions(self._tensors, self._versions)
+        if has_moved := latest != self._versions:
+            set_versions(self._tensors, self._versions)
         self._is_spent = not self._retains
         try:
-            grad = _accumulated if self._accumulates else _grad
-            return _pull(grad, self.outputs, self._recorded, upstream, retain_graph=self._retains)
+            way = _backward.accumulated if self._accumulates else _backward.captured
+            return _backward.pull(way, self.outputs, self._recorded, upstream, self._retains)
         finally:
-            set_versions(self._tensors, latest)
+            if has_moved:
+                set_versions(self._tensors, latest)
 
     def _search_graph(self, missing: list[int]) -> bool:
         """Looks for other ways by which f reads the variables that got no gradient.
@@ -158,6 +178,9 @@ class Autograd(Autodiff):
         return self._accumulates or bool(self._aliases)
 
     def amend(self, report: Report) -> Report:
+        if self._missing:
+            others = f" and {len(self._missing) - 1} more" if len(self._missing) > 1 else ""
+            self.notes.append(f"Autograd gave no gradient for {self._missing[0]}{others}.")
         report = super().amend(report)
         if self._closure is None or report.status == Status.FAIL:
             return report
@@ -168,41 +191,7 @@ class Autograd(Autodiff):
         return dataclasses.replace(report, status=Status.INCONCLUSIVE, reason=reason)
 
 
-_grad = partial(torch.autograd.grad, allow_unused=True)
-
-
-def _accumulated(
-    outputs: Sequence[Tensor], sources: list[Tensor], upstream: Sequence[Tensor], retain_graph: bool
-) -> list[Tensor | None]:
-    """What torch.autograd.grad would return, by way of .grad."""
-    with gradients_set_aside({*sources, *_graph.leaves_of(outputs)}):
-        torch.autograd.backward(outputs, upstream, retain_graph)
-        return [source.grad for source in sources]
-
-
-def _pull(
-    grad: Callable[..., Sequence[Tensor | None]],
-    outputs: Sequence[Tensor],
-    sources: list[list[Tensor]],
-    upstream: Sequence[Tensor],
-    **how: bool,
-) -> list[Tensor | None]:
-    """The gradient for each list of `sources`, summed over that list."""
-    pairs = [(y, u) for y, u in zip(outputs, upstream, strict=True) if y.requires_grad]
-    if not pairs:
-        return [None] * len(sources)
-    ys, us = zip(*pairs, strict=True)
-    flat = [tensor for tensors in sources for tensor in tensors]
-    found = iter(grad(ys, flat, us, **how))
-    shares = ([g for _ in tensors if (g := next(found)) is not None] for tensors in sources)
-    return [reduce(_add, share) if share else None for share in shares]
-
-
 def _place(tensor: Tensor) -> object:
     if tensor.layout is not torch.strided:
         return None
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-
-
-def _add(a: Tensor, b: Tensor) -> Tensor:
-    return b + a if a.is_sparse else a + b  # a dense tensor must come first

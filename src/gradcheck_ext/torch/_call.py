@@ -23,6 +23,7 @@ class _Sparsify(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, like: Tensor, masked: bool) -> Tensor:
         ctx.mask = None
+        ctx.set_materialize_grads(False)  # not every layout has zeros_like
         if like.is_mkldnn:
             return values.to_mkldnn()
         like = like.coalesce() if like.is_sparse else like
@@ -35,7 +36,9 @@ class _Sparsify(torch.autograd.Function):
         return values.to_sparse(layout=like.layout, blocksize=blocksize, dense_dim=like.dense_dim())
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, None, None]:
+        if gradient is None:
+            return None, None, None
         return dense(gradient) if ctx.mask is None else dense(gradient) * ctx.mask, None, None
 
 

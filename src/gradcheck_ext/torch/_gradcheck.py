@@ -101,9 +101,7 @@ def _compare(
         call,
         call.x,
         jvp=Derived(call.jvp) if forward else None,
-        inplace=_can_be_perturbed(
-            call.x
-        ),  # as in the original, func may read them through a module
+        inplace=_can_be_perturbed(call.x),  # func may read them through a module
         rtol=engine_rtol(rtol, epsilon),
     )
     tolerance = (_ATOL if atol is None else atol, _RTOL if rtol is None else rtol)
@@ -131,7 +129,10 @@ def _compare(
 
 
 def _can_be_perturbed(x: Any) -> bool:
-    """In place, that is: not if tensors are expanded or overlap."""
+    """In place, that is: not if tensors are expanded, overlap, or are shared."""
+    plain = [one for one in x.values() if one.is_contiguous() and not one.is_shared()]
+    if len({one.untyped_storage().data_ptr() for one in plain}) == len(x):
+        return True
     try:
         Inputs(x, wrt=None, rows=None, cols=None, inplace=True)
     except ValueError:

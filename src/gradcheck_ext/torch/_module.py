@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 from .._check import check
 from .._report import Report
 from ._alterations import TrueLookups, true_gradients, unpadded_rows
-from ._state import ModuleState, RandomState, gradients_set_aside
+from ._state import ModuleState, RandomState, gradients_set_aside, unshared
 
 States = dict[nn.Module | None, ModuleState | RandomState]
 
@@ -58,7 +58,7 @@ def check_module(
     restricted |= _by_first_name(module, rows, "rows")
     options |= {"rows": restricted or None, "cols": _by_first_name(module, cols, "cols") or None}
 
-    with true_gradients(module) as notes, _preserved(module) as states:
+    with unshared(module), true_gradients(module) as notes, _preserved(module) as states:
 
         def f(_: Any, *args: Any, **kwargs: Any) -> Any:
             _restore(states)

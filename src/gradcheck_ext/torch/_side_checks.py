@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._vmap_internals import _vmap  # the one behind is_grads_batched; it takes any Function
 from torch.autograd.gradcheck import GradcheckError
 
+from ._backward import captured
 from ._call import Call
 from ._tensors import dense
 
@@ -53,8 +54,7 @@ class SideChecks:
         """The gradients that are defined."""
         if not outputs:
             return []
-        inputs = list(self._call.x.values())
-        gradients = torch.autograd.grad(outputs, inputs, upstream, True, allow_unused=True)
+        gradients = captured(tuple(outputs), tuple(self._call.x.values()), tuple(upstream), True)
         return [dense(gradient) for gradient in gradients if gradient is not None]
 
     def backward_repeats(self, nondet_tol: float) -> None:

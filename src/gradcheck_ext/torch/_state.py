@@ -69,5 +69,16 @@ def gradients_set_aside(leaves: Iterable[Tensor]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def unshared(module: nn.Module) -> Iterator[None]:
+    """Stands copies in for the parameters that other processes can see."""
+    with ExitStack() as stack:
+        for parameter in module.parameters():
+            if not nn.parameter.is_lazy(parameter) and parameter.is_cpu and parameter.is_shared():
+                stack.callback(setattr, parameter, "data", parameter.data)
+                parameter.data = parameter.data.clone()
+        yield
+
+
 def _is_unchanged(tensor: Tensor, saved: Tensor) -> bool:
     return tensor.layout is torch.strided and torch.equal(tensor, saved)

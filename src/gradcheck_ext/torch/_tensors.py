@@ -1,7 +1,8 @@
 """How tensors are reached: where they lie if the core can, and otherwise through host copies."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -132,17 +133,18 @@ class Torch(Framework):
         return write
 
     def lender(self, work: Array, leaf: Any) -> Callable[[], Any]:
-        with torch.inference_mode(False):
+        # An inference tensor would have no version to raise.
+        with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
             host = _wrap(work)
         device = None if leaf.is_cpu else leaf.device
-        is_parameter, requires_grad = isinstance(leaf, torch.nn.Parameter), leaf.requires_grad
+        kind, requires_grad = type(leaf), leaf.requires_grad
 
         def lend() -> Tensor:
             _announce(host)
             # A new object each time, so that f may reshape it and a claim may fill its .grad.
             tensor = host.detach() if device is None else host.detach().to(device)
-            if is_parameter:
-                return torch.nn.Parameter(tensor, requires_grad)
+            if kind is not Tensor:  # such as a Parameter
+                return Tensor._make_subclass(kind, tensor, requires_grad)
             return tensor.requires_grad_() if requires_grad else tensor
 
         return lend
@@ -167,9 +169,13 @@ class Torch(Framework):
             set_versions(tensors, versions)
 
     def autodiff(self, function: Function) -> Claim:
-        from ._autograd import Autograd
+        return self._autograd(function)
 
-        return Autograd(function)
+    @cached_property
+    def _autograd(self) -> Callable[[Function], Claim]:
+        from ._autograd import Autograd  # which imports this module
+
+        return Autograd
 
 
 TORCH = Torch()
