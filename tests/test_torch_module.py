@@ -208,6 +208,21 @@ def test_other_processes_never_see_a_perturbation():
     assert module.weight.data_ptr() == shared.data_ptr()
 
 
+def test_a_buffer_that_grows_as_a_cache():
+    class Rotary(nn.Linear):
+        cached = 0
+
+        def forward(self, x):
+            if len(x) > self.cached:
+                self.cached = len(x)
+                self.register_buffer("cosines", torch.arange(len(x)).cos()[:, None])
+            return super().forward(x) * self.cosines
+
+    module = Rotary(4, 2)
+    assert check_module(module, mean_square)
+    assert (module.cached, list(module.buffers())) == (0, [])
+
+
 def test_examples():
     assert check_module(nn.LazyLinear(2), lambda m, row: m(row).sin().sum(), examples=iter(BATCH))
 

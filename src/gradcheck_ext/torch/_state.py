@@ -1,8 +1,9 @@
 """What a forward pass changes besides its output, saved so that it can be put back."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +35,8 @@ class ModuleState:
 
     def __init__(self, module: nn.Module) -> None:
         self._module, self._training = module, module.training
-        self._buffers = dict(module._buffers)
+        self._attributes = dict(vars(module))
+        self._buffers = dict(module._buffers.items())
         self._generators = [
             (one, one.get_state()) for one in vars(module).values() if type(one) is torch.Generator
         ]
@@ -45,15 +47,30 @@ class ModuleState:
         ]
 
     def restore(self) -> None:
-        self._module.__dict__["training"] = self._training
-        self._module._buffers.clear()
-        self._module._buffers.update(self._buffers)
+        if self._module.training != self._training:
+            self._module.training = self._training
+        if _ids(self._module._buffers) != _ids(self._buffers):
+            self._rebind_buffers()
         for generator, state in self._generators:
             generator.set_state(state)
         for tensor, memory, saved in self._values:
             tensor.data = memory  # it may have been replaced or resized
             if not _is_unchanged(memory, saved):
                 memory.copy_(saved)  # by way of .data, since a graph may have saved the tensor
+
+    def _rebind_buffers(self) -> None:
+        buffers, attributes = self._module._buffers, vars(self._module)
+        for name in set(buffers.keys()) - self._buffers.keys():
+            del buffers[name]
+        for name, tensor in self._buffers.items():
+            buffers[name] = tensor
+        # A buffer that was replaced is often a cache, and an attribute says how much it holds.
+        attributes.clear()
+        attributes.update(self._attributes)
+
+
+def _ids(buffers: Mapping[str, Any]) -> dict[str, int]:
+    return {name: id(tensor) for name, tensor in buffers.items()}
 
 
 @contextmanager

@@ -144,7 +144,7 @@ class Torch(Framework):
             # A new object each time, so that f may reshape it and a claim may fill its .grad.
             tensor = host.detach() if device is None else host.detach().to(device)
             if kind is not Tensor:  # such as a Parameter
-                return Tensor._make_subclass(kind, tensor, requires_grad)
+                tensor = Tensor._make_subclass(kind, tensor)
             return tensor.requires_grad_() if requires_grad else tensor
 
         return lend
