@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(gradcheck VERSION 0.1.0 LANGUAGES CXX)
 
-option(GRADCHECK_PYTHON "Build the Python module" ${SKBUILD})
+option(GRADCHECK_PYTHON "Build the Python module" OFF)
 option(GRADCHECK_CUDA "Run checks and ops on NVIDIA GPUs, which needs nvcc" OFF)
 option(GRADCHECK_INSTALL "Install the library, its headers and its CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(GRADCHECK_TESTS "Build the C++ tests, which need doctest" OFF)
