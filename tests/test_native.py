@@ -125,7 +125,12 @@ def test_f_reads_row_major_order_whatever_the_layout(library, x, rng, view, inpl
 
 def test_the_report_is_that_of_the_same_loss_called_from_python(library, x):
     f = gx.native(library.waves)
-    for claim in ({"grad": np.sin}, {"jvp": lambda x, v: np.sum(np.cos(x) * v)}):
+    for claim in (
+        {"grad": np.sin},
+        {"vjp": lambda x, u: u * np.cos(x)},
+        {"jvp": lambda x, v: np.sum(np.cos(x) * v)},
+        {"jac": np.cos},
+    ):
         assert gx.check(f, x, **claim) == gx.check(lambda x: f(x), x, **claim)
 
 
@@ -158,6 +163,7 @@ def test_misuse_is_refused(library, library_path, x):
         (lambda: gx.check(f, x.astype(complex), x), "reads float64"),
         (lambda: gx.check(f, (x, x + 1), (x, x)), "reads one array"),
         (lambda: gx.check(f, x, x, args=(1,)), "args cannot be used"),
+        (lambda: gx.check(f, x), "differentiate a native f"),
         (lambda: gx.check(f, x, True), "grad=True cannot be used"),
         (lambda: gx.check(f, x, x, workers=0), "workers is 0"),
         (lambda: gx.check(f, x, x, workers=2, inplace=True), "own copy"),

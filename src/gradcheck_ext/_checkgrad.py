@@ -48,7 +48,9 @@ def checkgrad(
     if not entry:
         return from_engine(spot.report_on_nothing(), [], True, 0)
 
-    inputs = Inputs(weights, wrt=None, rows=entry[:1], cols=entry[1:], inplace=True)
+    # One entry needs no limit, and to ask the system for one would take longer than the check.
+    rows, cols = entry[:1], entry[1:]
+    inputs = Inputs(weights, wrt=None, rows=rows, cols=cols, inplace=True, max_memory=sys.maxsize)
     inputs.variables[0].name = mark
     function = Function(
         lambda _, example: score(example),

@@ -202,4 +202,6 @@ def first_order(
     form = Returned if grad is True else Grad if callable(grad) else Claim
     forms = ((form, grad), (Vjp, vjp), (Jac, jac), (Jvp, jvp))
     claims = [form(function, given, conjugate) for form, given in forms if given is not None]
+    if not claims and function.native_loss:
+        raise TypeError("no framework can differentiate a native f; give grad, vjp, jvp or jac")
     return claims or [function.inputs.framework.autodiff(function)]

@@ -54,6 +54,7 @@ class Function:
         if isinstance(f, Native):
             extras = {"args": self._args, "kwargs": kwargs, "examples": self.examples}
             f.refuse_misuse(inputs, {**extras, "grad=True": returns_gradient})
+            self.flatten(f.dtype.type(0))  # Python never sees its output, but vjp needs the type
 
         self.evaluate: Callable[[], Any] = self._evaluate
         if inputs.is_one_array and not self.examples and not returns_gradient:
