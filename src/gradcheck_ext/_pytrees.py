@@ -9,14 +9,14 @@ import numpy as np
 
 NAMESPACE = "gradcheck_ext"
 
-_LEAF_TYPES = (np.ndarray, np.generic, float, int, complex, str, list, type(None))
+_LEAF_TYPES = (np.ndarray, np.generic, float, int, complex, str, type(None))
 
 
 def adopt_containers(leaves: Iterable[Any]) -> bool:
     """Registers the types among `leaves` that a framework can open. True if there were any."""
     adopted = False
     for kind, leaf in {type(leaf): leaf for leaf in leaves}.items():
-        if issubclass(kind, _LEAF_TYPES) or hasattr(kind, "__dlpack__"):
+        if kind is list or issubclass(kind, _LEAF_TYPES) or hasattr(kind, "__dlpack__"):
             continue
         for module in filter(None, map(sys.modules.get, ("jax.tree_util", "torch.utils._pytree"))):
             if _children(module, leaf)[1].num_nodes > 1:
