@@ -53,6 +53,9 @@ class PretendedCupyArray(np.lib.mixins.NDArrayOperatorsMixin):
     def sum(self, *axis):
         return PretendedCupyArray(self.memory.sum(*axis))
 
+    def reshape(self, *shape):
+        return PretendedCupyArray(self.memory.reshape(*shape))
+
     def copy(self, order="C"):
         return PretendedCupyArray(self.memory.copy(order))
 

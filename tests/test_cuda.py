@@ -117,7 +117,28 @@ def test_rows_and_a_sparse_claim_may_be_on_the_gpu_too(gpu, x):
     assert check().status == "pass"
     values[1, 5] += 3
     assert check().findings[0].index == (17, 5)
-    assert NO_KERNELS or max(gpu.downloads) == values.size
+    assert_stayed(gpu)
+
+
+@only("torch")
+def test_sparse_gradients_of_autograd_stay_on_the_gpu(gpu, x):
+    from torch.nn.functional import embedding
+
+    ids = gpu.put(np.array([3, 17, 3, 30]))
+    assert gx.check(lambda table: embedding(ids, table, sparse=True).tanh(), gpu.put(x))
+    assert_stayed(gpu)
+
+
+def test_sparse_claims_of_tied_complex_arrays_add(gpu, x):
+    z, ids = gpu.put(x + 1j * x[::-1]), np.arange(40)
+
+    def vjp(pair, u):
+        return gx.RowSparse(ids, pair[1] * u), gx.RowSparse(ids, pair[0] * u)
+
+    assert gx.check(lambda pair: pair[0] * pair[1], (z, z), vjp=vjp, conjugate=False)
+    assert gx.check(
+        lambda z: z * z, z, vjp=lambda z, u: gx.RowSparse(ids, 2 * z * u), conjugate=False
+    )
 
 
 def test_the_claim_and_x_may_lie_in_different_places(gpu, x, error):

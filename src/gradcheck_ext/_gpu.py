@@ -88,6 +88,16 @@ class GpuArray:
         self.framework.note_write(self)
         return self
 
+    def reshape(self, *shape: Any) -> "GpuArray":
+        return self.wrap(self.native.reshape(*shape))
+
+    def sum_rows(self, order: NDArray[np.intp], counts: NDArray[np.intp]) -> "GpuArray":
+        """One row for each count: the sum of that many of its rows, taken in the given order."""
+        sums = self.zeros((len(counts), *self.shape[1:]))
+        _core.cuda.sum_rows(sums, self, order, np.cumsum(counts))
+        self.framework.note_write(sums)
+        return sums
+
     def copy(self) -> "GpuArray":
         return self.zeros().fill(self)
 

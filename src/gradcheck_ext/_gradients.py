@@ -73,8 +73,7 @@ def convert(claim: Any, variable: Variable, argument: str, path: Any) -> Gradien
     if claim is None:
         return None
     x, framework = variable.x, framework_of(claim)
-    on_gpu = resident(claim)
-    if on_gpu and on_gpu.shape == x.shape and (on_gpu.dtype.kind == "c") == (x.dtype.kind == "c"):
+    if (on_gpu := _resident(claim, variable)) and on_gpu.shape == x.shape:
         return on_gpu  # type: ignore[no-any-return]
     stored = framework.stored(claim)
     if stored is None and (view := framework.view(claim)) is not None:
@@ -102,7 +101,16 @@ def convert(claim: Any, variable: Variable, argument: str, path: Any) -> Gradien
     return Runs(starts, values, length, _NO_ROWS)
 
 
+def _resident(claim: Any, variable: Variable) -> Any:
+    """A GpuArray, if the engine can read the claim's values where they lie."""
+    on_gpu = resident(claim)
+    fits = on_gpu and (on_gpu.dtype.kind == "c") == (variable.x.dtype.kind == "c")
+    return on_gpu if fits else None
+
+
 def _numbers(claim: Any, variable: Variable, name: str) -> Array:
+    if on_gpu := _resident(claim, variable):
+        return on_gpu  # type: ignore[no-any-return]
     values = framework_of(claim).view(claim)
     values = to_numpy(claim) if values is None else np.asarray(values)
     if values.dtype.kind in "biu":
@@ -143,8 +151,8 @@ def add(a: Gradient, b: Gradient) -> Gradient:
         return b if a is None else a
     if isinstance(a, GpuArray) and isinstance(b, GpuArray) and a.is_like(b):
         return a.wrap(a.native + b.native)
-    if isinstance(a, GpuArray) or isinstance(b, GpuArray):
-        return add(on_host(a), on_host(b))
+    if isinstance(_values(a), GpuArray) or isinstance(_values(b), GpuArray):
+        return add(_map(on_host, a), _map(on_host, b))
     dtypes = {_values(a).dtype, _values(b).dtype}
     if BFLOAT16_BITS in dtypes:  # the sum keeps the coarser type, whose rounding it carries
         total = add(_map(computable, a), _map(computable, b))
@@ -202,9 +210,13 @@ def for_engine(gradient: Gradient, conjugate: bool) -> Gradient:
     order = np.argsort(gradient.starts, kind="stable")
     starts, first, counts = np.unique(gradient.starts[order], return_index=True, return_counts=True)
     dtype = gradient.values.dtype
-    wide = np.complex128 if dtype.kind == "c" else np.float64
-    values = cast(np.add.reduceat(cast(gradient.values[order], wide), first), dtype)
+    if isinstance(gradient.values, GpuArray):
+        values = gradient.values.sum_rows(order, counts)
+    else:
+        wide = np.complex128 if dtype.kind == "c" else np.float64
+        sums = np.add.reduceat(cast(gradient.values[order], wide), first)
+        values = np.ascontiguousarray(cast(sums, dtype))
     parts = 2 if dtype.kind == "c" else 1
     repeated = starts[counts > 1] // gradient.length if gradient.length > 1 else _NO_ROWS
-    flat = np.ascontiguousarray(values if conjugate or parts == 1 else values.conj())
+    flat = values if conjugate or parts == 1 else values.conj()
     return Runs(starts * parts, real_view(flat), gradient.length * parts, repeated)

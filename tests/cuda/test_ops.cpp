@@ -115,6 +115,19 @@ TEST_CASE("convert rounds to any type and keeps NaN") {
   }
 }
 
+TEST_CASE("sum_rows adds up groups of rows") {
+  const Twins from(DType::float32, {3, 300}, Layout::transposed), to(DType::float32, {2, 300});
+  const Index order[] = {2, 0, 1}, ends[] = {2, 3}, too_far[] = {2, 4};
+  cuda::sum_rows(to.gpu, from.gpu, order, ends);
+  const auto values = values_of(from.host);
+  for (Index i = 0; i < 300; ++i) {
+    put(to.host, i, values[600 + i] + values[i]);
+    put(to.host, 300 + i, values[300 + i]);
+  }
+  CHECK(to.agree());
+  CHECK_THROWS_AS(cuda::sum_rows(to.gpu, from.gpu, order, too_far), std::out_of_range);
+}
+
 TEST_CASE("exec_via_cpu reaches a GPU's memory") {
   const Twins w(DType::float32, shape, Layout::gapped);
   const auto mark = [](Array& array) { put(array, 100, 42); };

@@ -15,6 +15,9 @@ std::optional<std::string> why_unavailable() { return reason; }
 Device& device(Stream, std::optional<int>) { throw std::runtime_error(reason); }
 Array view(const void*, DType, Shape, Shape, Stream) { throw std::runtime_error(reason); }
 void convert(const Array&, const Array&, double) { throw std::runtime_error(reason); }
+void sum_rows(const Array&, const Array&, std::span<const Index>, std::span<const Index>) {
+  throw std::runtime_error(reason);
+}
 void synchronize(Device&) { throw std::runtime_error(reason); }
 
 }  // namespace gradcheck::cuda

@@ -2,7 +2,8 @@
 option(GRADCHECK_CUDA_EMULATOR "For the tests: run the CUDA sources on the host" OFF)
 mark_as_advanced(GRADCHECK_CUDA_EMULATOR)
 
-set(gradcheck_cuda_kernels src/cpp/cuda/engine_backend.cu src/cpp/cuda/toolkit_backend.cu)
+set(gradcheck_cuda_kernels
+  src/cpp/cuda/conversions.cu src/cpp/cuda/engine_backend.cu src/cpp/cuda/toolkit_backend.cu)
 set(gradcheck_cuda_sources src/cpp/cuda/discovery.cpp src/cpp/cuda/gpu.cpp ${gradcheck_cuda_kernels})
 
 if(GRADCHECK_CUDA)

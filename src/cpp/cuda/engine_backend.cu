@@ -30,19 +30,6 @@ struct Read {
   GRADCHECK_DEVICE void operator()(Index i) const { out[i] = from.value(i); }
 };
 
-template <class Format>
-struct Convert {
-  View to, from;
-  double factor;
-
-  GRADCHECK_DEVICE void operator()(Index i) const {
-    // A GPU's own NaN has every bit set, and would round up to the next bfloat16, which is -0.
-    const double value = factor * from.value(i);
-    const bool is_half_nan = sizeof(typename Format::Storage) == 2 && value != value;
-    to.store(i, is_half_nan ? typename Format::Storage(0x7fff) : Format::narrow(value));
-  }
-};
-
 struct TakeSurvey {
   View from;
   GRADCHECK_DEVICE Survey operator()(Index i) const { return Survey::of(from.value(i)); }
@@ -244,18 +231,6 @@ class EngineBackend final : public Backend {
 };
 
 }  // namespace
-
-void convert(const Array& to, const Array& from, double factor) {
-  if (to.shape != from.shape || toolkit::is_integer(to.dtype) || toolkit::is_integer(from.dtype)) {
-    toolkit::refuse("to is ", to.dtype, " of shape ", to.shape, " and from is ", from.dtype,
-                    " of shape ", from.shape, "; they must be floats of one shape");
-  }
-  Job job(gpu_of("to", to.device));
-  Views view(job, {0, to.size()});
-  with_format(to.dtype, [&]<class Format>(Format) {
-    for_each(job, to.size(), Convert<Format>{view({&to}), view({&from}), factor});
-  });
-}
 
 std::shared_ptr<Backend> make_engine_backend(Gpu& gpu) {
   return std::make_shared<EngineBackend>(gpu);

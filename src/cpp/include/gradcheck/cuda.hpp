@@ -5,6 +5,7 @@
 #include <gradcheck/device.hpp>
 
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -37,6 +38,12 @@ Array view(T* data, Shape shape, Stream stream = nullptr) {
 // Queues to = factor * from, between floating-point arrays of one shape and any two types. They
 // must be the same entries, or not overlap.
 void convert(const Array& to, const Array& from, double factor = 1);
+
+// Queues the sums of groups of rows of `from`, which is how a sparse gradient's repeats are added
+// up. Row k of `to` gets those that order[ends[k - 1]] to order[ends[k] - 1] name. The arrays are
+// floats with rows of one shape, and must not overlap.
+void sum_rows(const Array& to, const Array& from, std::span<const Index> order,
+              std::span<const Index> ends);
 
 // Waits for all that has been queued on the stream of a device from this header.
 void synchronize(Device& device);
