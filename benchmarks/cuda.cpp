@@ -1,5 +1,4 @@
 // The speed targets on a GPU. The one argument is the number of rows, by default 10,000,000.
-#include <gradcheck/cuda.hpp>
 #include <gradcheck/gradcheck.hpp>
 
 #include <chrono>

@@ -1,4 +1,6 @@
 // Whole checks on a GPU, against the same checks on the CPU.
+#include <gradcheck/check.hpp>
+
 #include "square_model.hpp"
 
 namespace gradcheck {
@@ -86,6 +88,30 @@ TEST_CASE("x is put back when a check is stopped") {
   };
   CHECK_THROWS_AS(check(model.problem, model), std::domain_error);
   CHECK(x.agree());
+}
+
+TEST_CASE("check takes device views, and hands f and the backward pass device arrays") {
+  const Twins twins(DType::float32, shape);
+  const Array x = cuda::view(static_cast<float*>(twins.gpu.data), shape);
+  const OwnedArray out = OwnedArray::empty(x.dtype, shape, x.device);
+  const auto scaled_by = [&](double factor) {
+    return [&out, factor](const Array& values) {
+      cuda::convert(out.array, values, factor);
+      return out.array;
+    };
+  };
+  const OwnedArray grad = copy_to(x.device, scaled_by(2)(x));
+  const auto loss = [](const Array& at) { return ops::squarenorm(at); };
+  CHECK(check(loss, x, grad.array).status == Status::pass);
+  CHECK(check(loss, x, x).status == Status::fail);
+
+  const auto backward = [&](const Array&, const Array& u) {
+    cuda::convert(grad.array, u, 3);
+    return grad.array;
+  };
+  CHECK(check(scaled_by(3), x, vjp(backward)).status == Status::pass);
+  CHECK(check(scaled_by(4), x, vjp(backward)).status == Status::fail);
+  CHECK(twins.agree());
 }
 
 TEST_CASE("numerical_gradient measures an array on a GPU") {

@@ -1,5 +1,6 @@
 // The part of check.hpp that needs no templates: it refuses misuse, and runs the engine.
 #include <gradcheck/check.hpp>
+#include <gradcheck/cuda.hpp>
 #include <gradcheck/ops.hpp>
 #include <gradcheck/transfer.hpp>
 
@@ -138,6 +139,10 @@ void round_into(std::span<const Array> to, std::span<const Array> from) {
     throw std::invalid_argument("the outputs of f changed their shapes; they must stay the same");
   }
   for (std::size_t i = 0; i < to.size(); ++i) {
+    if (to[i].device && to[i].device == from[i].device) {
+      cuda::convert(to[i], from[i]);
+      continue;
+    }
     const OwnedArray source = download(from[i]), target = download(to[i]);
     with_format(to[i].dtype, [&]<class Format>(Format) {
       for (Index k = 0, size = to[i].size(); k < size; ++k) {

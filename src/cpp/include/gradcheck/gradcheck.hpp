@@ -3,6 +3,7 @@
 
 #include <gradcheck/check.hpp>
 #include <gradcheck/checkgrad.hpp>
+#include <gradcheck/cuda.hpp>
 #include <gradcheck/ops.hpp>
 #include <gradcheck/runtime.hpp>
 #include <gradcheck/testing.hpp>
