@@ -1,6 +1,9 @@
 # What .ci/cuda and run_on_gpu share. They set $build, and run in the repository's root.
 python=$(command -v "${PYTHON:-python3}")
 
+# Make would compile the whole library again when CUDA is switched on.
+if command -v ninja >/dev/null; then export CMAKE_GENERATOR=Ninja; fi
+
 # Takes more options for CMake.
 configure() {
   local launcher
