@@ -34,10 +34,10 @@ class Differentiator {
       auto* packed = work.is_packed() ? static_cast<typename Format::Storage*>(work.data) : nullptr;
       for_each_entry(prober_, entries.shifted(leaf.ordinals.begin), size_of, [&](Index ordinal) {
         const Index position = lattice.position(ordinal - leaf.ordinals.begin);
-        const auto slope = !is_scalar_ || work.device ? by_probe(ordinal, size_of(ordinal))
-                           : packed ? directly<Format>(leaf, ordinal, packed + position)
-                                    : directly<Format>(leaf, ordinal, work.at(position));
-        out[position] = slope ? *slope : carefully(ordinal);
+        const double slope = !is_scalar_ || work.device ? by_probe(ordinal, size_of(ordinal))
+                             : packed ? directly<Format>(leaf, ordinal, packed + position)
+                                      : directly<Format>(leaf, ordinal, work.at(position));
+        out[position] = std::isnan(slope) ? carefully(ordinal) : slope;
       });
     });
   }
@@ -63,9 +63,11 @@ class Differentiator {
     return size < size_ && rounding > size_ * first;
   }
 
+  // These two give NaN where a glance is not enough.
+
   // The two points of a glance without its probe, which costs more than a nearly free f does.
   template <class Format>
-  std::optional<double> directly(const Leaf& leaf, Index ordinal, void* address) {
+  double directly(const Leaf& leaf, Index ordinal, void* address) {
     auto& entry = *static_cast<typename Format::Storage*>(address);
     Workspace& workspace = prober_.workspace();
     workspace.settle();
@@ -73,7 +75,7 @@ class Differentiator {
     const double x = Format::widen(saved), size = size_at(leaf, x);
     const StepRule rule{.aim = Aim::up, .size = size, .typical = leaf.typical};
     const double step = step_of<Format, false>(rule, x, 0, 0);
-    if (step == 0) return std::nullopt;
+    if (step == 0) return NAN;
     double points[2], values[2];
     for (int side : {0, 1}) {
       const double multiple = two_point.multiples[side];
@@ -85,7 +87,7 @@ class Differentiator {
         return true;
       };
       const auto leave = [&] { entry = saved; };
-      const auto outputs = prober_.try_evaluate(
+      const Prober::Values& outputs = prober_.try_evaluate(
           go, leave,
           prober_.is_parallel() ? prober_.foreseen(entry_direction(ordinal), size, multiple)
                                 : std::nullopt);
@@ -98,18 +100,18 @@ class Differentiator {
     const double rounding = epsilon_ * std::abs(base_);
     if (!is_finite(first) || is_drowned(size, std::abs(first), rounding) ||
         !is_straight(std::abs(first), std::abs(second), rounding)) {
-      return std::nullopt;
+      return NAN;
     }
     return first / (points[0] - points[1]);
   }
 
-  std::optional<double> by_probe(Index ordinal, double size) {
+  double by_probe(Index ordinal, double size) {
     const Reading reading = prober_.glance(entry_direction(ordinal), size);
     const double first = std::abs(reading.measured);
     const double second = reading.outputs == 1 ? 2 * reading.swing - first : 0;
     if (!reading.valid || is_drowned(size, first, reading.rounding) ||
         !is_straight(first, second, reading.rounding)) {
-      return std::nullopt;
+      return NAN;
     }
     return reading.measured / reading.distance;
   }

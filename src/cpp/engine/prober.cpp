@@ -58,7 +58,7 @@ void Prober::refuse_bad_outputs() const {
   }
 }
 
-std::span<const Array> Prober::evaluate(bool at_x, Values known) {
+std::span<const Array> Prober::evaluate(bool at_x, const Values& known) {
   if (max_evals_ && evaluations_ >= *max_evals_) throw OutOfEvaluations{};
   model_.poll(progress_);
   ++evaluations_;

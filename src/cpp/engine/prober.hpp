@@ -78,7 +78,7 @@ class Prober {
   // edge of its domain. `leave` undoes what the workspace does not know of. Values that are `known`
   // stand in for the call.
   template <class Go, class Leave>
-  Values try_evaluate(Go go, Leave leave, Values known = {});
+  Values try_evaluate(Go go, Leave leave, const Values& known = {});
 
   // Whether f might read the caller's array and not the copy that it is given.
   bool may_ignore(std::size_t leaf) const;
@@ -100,7 +100,7 @@ class Prober {
  private:
   using Motions = std::vector<std::pair<std::size_t, Motion>>;  // by leaf
 
-  std::span<const Array> evaluate(bool at_x = false, Values known = {});
+  std::span<const Array> evaluate(bool at_x = false, const Values& known = {});
   void refuse_bad_outputs() const;
 
   MoveTask task(std::size_t leaf, const Direction& direction, double size) const;
@@ -141,7 +141,7 @@ class Prober {
 };
 
 template <class Go, class Leave>
-Prober::Values Prober::try_evaluate(Go go, Leave leave, Values known) {
+Prober::Values Prober::try_evaluate(Go go, Leave leave, const Values& known) {
   std::exception_ptr error;
   const auto attempt = [&]() -> Values {
     if (!go()) return std::nullopt;
@@ -155,14 +155,14 @@ Prober::Values Prober::try_evaluate(Go go, Leave leave, Values known) {
       return std::nullopt;
     }
   };
-  const auto values = attempt();
-  if (!error || std::exchange(f_raised_, true)) return values;
-
-  // The edge of a domain raises every time, and never at x. Anything else is the user's to see.
-  if (attempt()) std::rethrow_exception(error);
-  leave();
-  is_repeatable();
-  return std::nullopt;
+  Values values = attempt();
+  if (error && !std::exchange(f_raised_, true)) {
+    // The edge of a domain raises every time, and never at x. Anything else is the user's to see.
+    if (attempt()) std::rethrow_exception(error);
+    leave();
+    is_repeatable();
+  }
+  return values;
 }
 
 }  // namespace gradcheck
