@@ -105,6 +105,7 @@ if(GRADCHECK_PYTHON)
     src/cpp/bindings/check.cpp
     src/cpp/bindings/cuda.cpp
     src/cpp/bindings/checkgrad.cpp
+    src/cpp/bindings/executor.cpp
     src/cpp/bindings/files.cpp
     src/cpp/bindings/module.cpp
     src/cpp/bindings/native.cpp

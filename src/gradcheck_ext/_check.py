@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _claims, _core, _engine
 from ._function import Function
@@ -10,6 +11,9 @@ from ._policies import Policy, engine_options
 from ._progress import Progress, showing
 from ._report import Report, Status, from_engine
 from ._variables import Inputs
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 
 class GradientError(AssertionError):
@@ -45,6 +49,7 @@ def check(
     max_evals: int | None = None,
     max_memory: int | None = None,
     workers: int | None = None,
+    executor: "Executor | None" = None,
     progress: bool | Progress | None = None,
 ) -> Report:
     """Checks a claimed derivative of `f` at `x`, and says where and why it is wrong.
@@ -84,19 +89,28 @@ def check(
 
     report = None
     for claim in claims:
-        calls = claim.function.calls_per_evaluation
         budget = claim.function.budget(max_evals, spent=0 if report is None else report.evaluations)
         threads = workers if claim.function is function else 1
         options = engine_options(policy, rtol, seed, budget, inputs.memory.part_size, threads)
         with showing(progress) as claim.progress:
-            result = _engine.run(claim, _core.check, options)
-        paths = [variable.path for variable in inputs.variables]
-        latest = claim.amend(from_engine(result, paths, conjugate, calls))
+            if executor is not None and claim.function is function:
+                from ._executor import run_on
+
+                latest = run_on(executor, claim, partial(_examine, claim, options))
+            else:
+                latest = _examine(claim, options)
         report = _merged(report, latest, claim, len(claims))
         if not report:
             break
     assert report is not None
     return report
+
+
+def _examine(claim: _claims.Claim, options: _core.Options) -> Report:
+    result = _engine.run(claim, _core.check, options)
+    paths = [variable.path for variable in claim.inputs.variables]
+    calls = claim.function.calls_per_evaluation
+    return claim.amend(from_engine(result, paths, claim.conjugate, calls))
 
 
 def _merged(passed: Report | None, report: Report, claim: _claims.Claim, claims: int) -> Report:

@@ -37,6 +37,7 @@ class Claim:
         self.evaluate = function.evaluate
         self.flatten: Callable[[Any], list[Array]] = function.flatten
         self.progress: Callable[[int, int], object] | None = None
+        self.dispatcher: Any = None  # evaluates f on an executor
 
     def running(self, problem: _core.Problem) -> AbstractContextManager[None]:
         """Surrounds the engine's work."""

@@ -18,6 +18,7 @@ ALL: int
 BFLOAT16: int
 FLOAT16: int
 FLOAT64: int
+POINT_FORMAT: int
 
 class Problem:
     def __init__(
@@ -32,6 +33,10 @@ class Problem:
         /,
     ) -> None: ...
     def learn(self, reads_argument: bool, inner_precision: int, /) -> None: ...
+
+class Replica:
+    def __init__(self, problem: Problem, /) -> None: ...
+    def go_to(self, point: bytes, /) -> None: ...
 
 class Options:
     def __init__(

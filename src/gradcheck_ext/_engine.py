@@ -11,9 +11,9 @@ from ._claims import Claim
 T = TypeVar("T")
 
 
-def run(claim: Claim, job: Callable[..., T], *arguments: Any, count_outside: bool = True) -> T:
+def problem_of(claim: Claim, count_outside: bool = True) -> _core.Problem:
     variables: list[Any] = [variable.for_engine() for variable in claim.inputs.variables]
-    problem = _core.Problem(
+    return _core.Problem(
         variables,
         claim.kind,
         claim.function.reduction,
@@ -22,6 +22,10 @@ def run(claim: Claim, job: Callable[..., T], *arguments: Any, count_outside: boo
         count_outside,
         claim.inner_precision,
     )
+
+
+def run(claim: Claim, job: Callable[..., T], *arguments: Any, count_outside: bool = True) -> T:
+    problem = problem_of(claim, count_outside)
     # Probes leave the domain of f on purpose, and NaN is how they find out.
     with claim.running(problem), np.errstate(all="ignore"):
         return job(problem, claim, *arguments)

@@ -72,7 +72,7 @@ def _map_safetensors(file: Path) -> dict[str, Array]:
         raise ImportError(f"reading {file} needs safetensors: pip install safetensors") from None
 
     # get_tensor would copy. The library has checked that the tensors fill the end of the file.
-    with safe_open(file, framework="numpy") as tensors:  # type: ignore[no-untyped-call]
+    with safe_open(file, framework="numpy") as tensors:
         slices = {name: tensors.get_slice(name) for name in tensors.offset_keys()}
         layouts = [(name, one.get_shape(), one.get_dtype()) for name, one in slices.items()]
     data, arrays = np.memmap(file, mode="r"), {}
@@ -93,7 +93,8 @@ def _safetensors_type(code: str, name: str, file: Path) -> np.dtype[Any]:
         import ml_dtypes
     except ImportError:
         raise ImportError(f"{code} in {file} needs ml_dtypes: pip install ml_dtypes") from None
-    return np.dtype(getattr(ml_dtypes, _ML_DTYPES[code]))
+    scalar: type[np.generic] = getattr(ml_dtypes, _ML_DTYPES[code])
+    return np.dtype(scalar)
 
 
 READERS: dict[str, Callable[[Path], Any]] = {

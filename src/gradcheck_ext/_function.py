@@ -90,6 +90,16 @@ class Function:
             )
         return count
 
+    def arguments(self) -> dict[str, Any]:
+        """Those that make the same function of other inputs."""
+        extras = {"args": self._args, "kwargs": self._kwargs, "examples": self.examples}
+        return {
+            "f": self._f,
+            "reduce": self.reduce,
+            "returns_gradient": self._returns_gradient,
+            **extras,
+        }
+
     def of(self, other: Callable[..., Any]) -> "Function":
         """Another function of the same x and extra arguments."""
         extras: dict[str, Any] = {"args": self._args, "kwargs": self._kwargs}

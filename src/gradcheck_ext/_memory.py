@@ -21,7 +21,7 @@ LARGEST_PART = 1 << 31
 
 class Memory:
     def __init__(self, max_memory: int | None, views: list[Any]) -> None:
-        self.mappings = Mappings()
+        self.max_memory, self.mappings = max_memory, Mappings()
         total = sum(view.nbytes for view in views if isinstance(view, np.ndarray))
         self._is_small = max_memory is None and total <= SMALL_CHECK
         if max_memory is not None:
@@ -30,7 +30,7 @@ class Memory:
                 raise ValueError(f"max_memory is {limit}; it must be a positive number of bytes")
         else:
             limit = sys.maxsize if self._is_small else max(SMALL_CHECK, available() // 2)
-        self._is_default, self._left = max_memory is None, limit
+        self._left = limit
         self._kept_for_parts = 0 if total <= limit else limit // 2
 
     @property
@@ -38,7 +38,7 @@ class Memory:
         if self._is_small:
             return None
         left = max(self._left, 1)
-        return min(LARGEST_PART, 1 << left.bit_length() - 1) if self._is_default else left
+        return min(LARGEST_PART, 1 << left.bit_length() - 1) if self.max_memory is None else left
 
     def map_instead(self, view: Array, name: str) -> tuple[Array, Array] | None:
         """Two mappings of the array, to read and to perturb; or None if it is to be copied."""
@@ -68,7 +68,7 @@ def _spill(view: Array, name: str) -> tuple[Extent, BinaryIO]:
     try:
         flags: Any = ["external_loop", "buffered"]
         for chunk in np.nditer(view, flags, order="C", buffersize=1 << 17):
-            file.write(np.ascontiguousarray(chunk, dtype).view(np.uint8))
+            file.write(np.asarray(chunk, dtype).tobytes())
         file.flush()
     except OSError as error:
         file.raw.close()

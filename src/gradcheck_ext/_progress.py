@@ -20,7 +20,7 @@ class Bar:
         if self._bar is None:
             if monotonic() < self._due:
                 return
-            from tqdm import tqdm
+            from tqdm import tqdm  # type: ignore[import-untyped]
 
             # Without miniters, the clock would stand still for as long as one part takes.
             style: dict[str, Any] = {"unit": " entries", "unit_scale": True, "miniters": 0}

@@ -23,6 +23,7 @@ void register_check(py::module_& module);
 void register_cuda(py::module_& module);
 void register_checkgrad(py::module_& module);
 void register_native(py::module_& module);
+void register_executor(py::module_& module);
 void register_files(py::module_& module);
 void register_report(py::module_& module);
 void register_runtime(py::module_& module);

@@ -5,6 +5,7 @@
 #include <pybind11/stl.h>
 
 #include "bindings/bindings.hpp"
+#include "bindings/executor.hpp"
 #include "bindings/native.hpp"
 
 namespace gradcheck::python {
@@ -48,7 +49,12 @@ class PythonModel final : public Model {
       : callbacks_(callbacks),
         evaluate_(callbacks.attr("evaluate")),
         flatten_(callbacks.attr("flatten")),
-        progress_(callbacks.attr("progress")) {}
+        progress_(callbacks.attr("progress")) {
+    if (const py::object dispatcher = callbacks.attr("dispatcher"); !dispatcher.is_none())
+      executor_.emplace(dispatcher);
+  }
+
+  Evaluator* evaluator() override { return executor_ ? &*executor_ : nullptr; }
 
   std::span<const Array> evaluate() override { return call(evaluate_); }
   std::span<const Array> evaluate_at_x() override { return call(callbacks_.attr("evaluate_at_x")); }
@@ -109,6 +115,7 @@ class PythonModel final : public Model {
 
   py::object callbacks_, evaluate_, flatten_, progress_, result_;
   std::vector<Array> outputs_;
+  std::optional<ExecutorEvaluator> executor_;
 
   // A lone number from f is read without a call back into Python.
   const py::object float32_ = py::dtype::of<float>().attr("type");

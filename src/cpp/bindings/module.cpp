@@ -7,6 +7,7 @@ PYBIND11_MODULE(_core, module) {
   register_cuda(module);
   register_checkgrad(module);
   register_native(module);
+  register_executor(module);
   register_files(module);
   register_report(module);
   register_runtime(module);

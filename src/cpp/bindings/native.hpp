@@ -46,6 +46,7 @@ class NativeModel final : public Model {
   std::span<const Array> push_forward() override;
   void poll(const Coverage& so_far) override;
   Evaluation replicate(std::span<Variable> variables) override;
+  Evaluator* evaluator() override { return python_.evaluator(); }
 
  private:
   using Clock = std::chrono::steady_clock;

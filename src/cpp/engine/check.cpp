@@ -77,7 +77,9 @@ class Check {
   }
 
   void sweep_parts() {
-    for (const Region& part : workspace().parts()) {
+    for (std::size_t number = 0; const Region& part : workspace().parts()) {
+      if (!unconvicted(part).empty()) prober_.begin_part(number);
+      ++number;
       for (Region rest = unconvicted(part); !rest.empty(); rest = unconvicted(rest)) {
         if (ledger_.has_failed() && prober_.evaluations() > aftermath_budget) return;
         workspace().hold(part);

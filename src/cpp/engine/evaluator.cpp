@@ -40,6 +40,8 @@ class Threads final : public Evaluator {
   Threads(const Problem& problem, Model& model, Index count)
       : problem_(problem), model_(model), count_(count) {}
 
+  Index concurrency() const override { return count_; }
+
   // Enough to hide the start of the threads, and the wait for the last of them.
   Index appetite() const override { return 64 * count_; }
 

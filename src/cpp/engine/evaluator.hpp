@@ -36,6 +36,8 @@ class Evaluator {
  public:
   virtual ~Evaluator() = default;
 
+  virtual Index concurrency() const = 0;  // how many points it evaluates at the same time
+
   // How many points are worth asking for at once, where there are many to choose from.
   virtual Index appetite() const = 0;
 
@@ -65,6 +67,7 @@ class Lookahead {
   Lookahead(const Problem& problem, Model& model, const Options& options);
 
   explicit operator bool() const { return evaluator_ != nullptr; }
+  Index concurrency() const { return evaluator_ ? evaluator_->concurrency() : 1; }
   Index appetite() const { return evaluator_ ? evaluator_->appetite() : 0; }
 
   // Evaluates those of the points that are not waiting already, if there are two or more.

@@ -44,6 +44,10 @@ class Prober {
   bool is_parallel() const { return static_cast<bool>(lookahead_); }
   Index foresight() const;
   void expect(std::span<const Probe> probes, const Stencil& stencil, int first = 0);
+
+  // Each part has keys of its own, so the first glances over the next few can be announced.
+  void begin_part(std::size_t number);
+
   Values foreseen(const Direction& direction, double size, double multiple);
 
   // The last probe against the current claim, without evaluating: whole, or with its one leaf and

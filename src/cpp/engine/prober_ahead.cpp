@@ -47,6 +47,23 @@ void Prober::expect(const Direction& direction, double size, const Stencil& sten
   if (lookahead_) expect(std::array{Probe{direction, size}}, stencil, first);
 }
 
+void Prober::begin_part(std::size_t number) {
+  const auto first_key = [](std::size_t part) { return std::uint64_t{part} << 32; };
+  keys_ = std::max(keys_, first_key(number));
+
+  // No more than keep every worker busy, since a failure makes the rest needless.
+  const std::size_t ahead = std::min(foresight(), lookahead_.concurrency() / two_point.points);
+  const std::vector<Region>& parts = workspace_.parts();
+  if (ahead < 2 || number % ahead != 0 || takes_upstream() || claim_.overall_rms() == 0) return;
+  std::vector<Probe> probes;
+  for (std::size_t k = number; k < std::min(parts.size(), number + ahead); ++k) {
+    if (claim_.precision(parts[k]).is_half()) continue;
+    const std::uint64_t key = derive_key(seed_, std::max(keys_, first_key(k)));
+    probes.emplace_back(Direction{parts[k], key}, usual_size(parts[k]));
+  }
+  expect(probes, two_point);
+}
+
 Prober::Values Prober::foreseen(const Direction& direction, double size, double multiple) {
   if (!lookahead_ || nudge_) return std::nullopt;
   return lookahead_.take(point_at(direction, size, multiple));

@@ -52,7 +52,7 @@ def _check(options: argparse.Namespace) -> Report:
     keywords = {name: getattr(options, name) for name in passed_on}
     with _connected(options.scheduler) as client:
         f = loss if client else loss.function
-        return check(f, x, grad, rows=rows, cols=cols, **keywords)
+        return check(f, x, grad, rows=rows, cols=cols, executor=client, **keywords)
 
 
 @contextmanager

@@ -52,7 +52,7 @@ class Tables:
         chosen: dict[Name, Indices] = {}
         for source in sources:
             is_text = Path(source.path).suffix.lower() not in READERS
-            contents = {None: read_ids(source.path)} if is_text else _contents(source.path)
+            contents: Any = {None: read_ids(source.path)} if is_text else _contents(source.path)
             for name, ids in _named(source, contents):
                 table, label = self._table_for(name, source), _label(name, source.path)
                 if ids.size == 0:
@@ -126,7 +126,7 @@ def _named(source: Source, contents: dict[Name, Any]) -> Iterator[tuple[Name, An
     if source.name is None:
         yield from contents.items()
     elif len(contents) == 1:
-        yield source.name, *contents.values()
+        yield source.name, next(iter(contents.values()))
     elif source.name in contents:
         yield source.name, contents[source.name]
     else:
