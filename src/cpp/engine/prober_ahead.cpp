@@ -9,19 +9,29 @@ namespace {
 
 constexpr Index most_waiting_outputs = 1 << 24;
 
-// Only the engine has the claim, and these directions are rare.
-bool follows_claim(const Direction& direction) {
-  return direction.aim == Aim::claim || direction.subset == Subset::unclaimed;
+// Only the engine has the claim, and a point cannot say that a group is both nudged and moved.
+bool can_travel(const Direction& direction, bool nudged) {
+  return direction.aim != Aim::claim && direction.subset != Subset::unclaimed &&
+         (!nudged || direction.region.size() == 1);
 }
 
 }  // namespace
 
 Point Prober::point_at(const Direction& direction, double size, double multiple) const {
   Point point;
-  workspace_.for_each_piece(direction.region, [&](std::size_t i, Interval entries) {
-    point.push_back({i, entries, task(i, direction, size).rule.step, multiple});
-    point.back().step.claim_gain = 0;  // unused, and it changes with the upstream weights
-  });
+  const auto add = [&](const Direction& along, const Region& region, double step, double steps) {
+    workspace_.for_each_piece(region, [&](std::size_t i, Interval entries) {
+      point.push_back({i, entries, task(i, along, step).rule.step, steps});
+      point.back().step.claim_gain = 0;  // unused, and it changes with the upstream weights
+    });
+  };
+  const auto add_nudge = [&](Interval side) {
+    if (!nudge_) return;
+    add(nudge_->first, nudge_->first.region.within(side), nudge_->second, stencil_.multiples[0]);
+  };
+  add_nudge({0, direction.region.hull().begin});
+  add(direction, direction.region, size, multiple);
+  add_nudge({direction.region.hull().end, INT64_MAX});
   return point;
 }
 
@@ -31,10 +41,10 @@ Index Prober::foresight() const {
 }
 
 void Prober::expect(std::span<const Probe> probes, const Stencil& stencil, int first) {
-  if (!lookahead_ || nudge_) return;
+  if (!lookahead_) return;
   std::vector<Point> points;
   for (const auto& [direction, size] : probes) {
-    for (int k = first; k < stencil.points && !follows_claim(direction); ++k) {
+    for (int k = first; k < stencil.points && can_travel(direction, nudge_.has_value()); ++k) {
       if (max_evals_ && evaluations_ + std::ssize(points) >= *max_evals_) break;
       points.push_back(point_at(direction, size, stencil.multiples[k]));
     }
@@ -65,7 +75,7 @@ void Prober::begin_part(std::size_t number) {
 }
 
 Prober::Values Prober::foreseen(const Direction& direction, double size, double multiple) {
-  if (!lookahead_ || nudge_) return std::nullopt;
+  if (!lookahead_ || !can_travel(direction, nudge_.has_value())) return std::nullopt;
   return lookahead_.take(point_at(direction, size, multiple));
 }
 
