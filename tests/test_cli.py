@@ -167,6 +167,7 @@ def test_a_compiled_loss(run, symbol, dtype):
         "17\n3\n17\n1200\n3\n",
         "# the batch\n3\n17  # twice\n-300\n",
         "3, 17, 1200\n",
+        '3,\n""\n17,\n1200,\n',
         '"3"\n17.0\n1.200000000000000000e+03\n',
     ],
 )
@@ -185,6 +186,7 @@ def test_an_id_list_reads_the_same_however_it_was_saved(run, text):
     [
         (b"3\nid\n", "line 2"),
         (b"3\n1.5\n", "'1.5'"),
+        (b"3\n#N/A\n", "'#N/A'"),
         (b"1,200\n", "'1,200'"),
         (b"3\n1.200\n", "'1.200'"),
         (b"3\n1 200\n", "'1 200'"),
