@@ -38,6 +38,7 @@ add_library(gradcheck STATIC
   src/cpp/engine/claim.cpp
   src/cpp/engine/cpu_backend.cpp
   src/cpp/engine/evaluator.cpp
+  src/cpp/engine/excuses.cpp
   src/cpp/engine/extent.cpp
   src/cpp/engine/glance.cpp
   src/cpp/engine/ladder.cpp

@@ -62,16 +62,16 @@ std::optional<Bins> Bins::find(Prober& prober, const Direction& direction) {
 Bins::Verdict Bins::judge(Prober& prober) const {
   const std::vector<Reading> bins = prober.reread(units_, group_);
   const std::vector<double> spreads = spreads_of(bins);
-  const double gate = prober.claim().precision(Region(entries_)).gate;
+
   const Index bin_size = entries_.size() / units_ * group_;
   Verdict verdict{0, std::nullopt};
-  double worst = 1;
+
   for (Index k = 0; k < std::ssize(bins); ++k) {
     if (!bins[k].valid) continue;
-    const double tolerance = bin_sigmas * spreads[k] + gate * bins[k].unit;
+    const double tolerance = slack_ * bin_sigmas * spreads[k] + bins[k].gate;
     verdict.tolerance_per_unit = std::max(verdict.tolerance_per_unit, tolerance / bins[k].unit);
-    if (const double excess = std::abs(bins[k].residual()) / tolerance; excess > worst) {
-      worst = excess;
+    if (const double excess = std::abs(bins[k].residual()) / tolerance; excess > verdict.excess) {
+      verdict.excess = excess;
       const Index begin = entries_.begin + k * bin_size;
       verdict.suspect = Region(overlap(entries_, {begin, begin + bin_size}));
     }

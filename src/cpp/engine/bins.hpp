@@ -15,10 +15,14 @@ class Bins {
   struct Verdict {
     double tolerance_per_unit;  // in the worst bin, in units of the leaf's scale
     std::optional<Region> suspect;
+    double excess = 1;  // of its residual over its tolerance
   };
 
   // Judges the prober's last probe.
   Verdict judge(Prober& prober) const;
+
+  // The suspect was innocent: bins are not quite independent, and must be given more room.
+  void acquit(const Verdict& verdict) { slack_ *= 1.5 * verdict.excess; }
 
  private:
   Bins(Interval entries, Index units, Index group)
@@ -26,6 +30,7 @@ class Bins {
 
   Interval entries_;
   Index units_, group_;
+  double slack_ = 1;
 };
 
 }  // namespace gradcheck

@@ -210,13 +210,25 @@ class Diagnosis {
   }
 
   bool ignores_upstream() {
-    if (!prober_.takes_upstream() || !prober_.claim().has_entries() ||
-        all([](const Wrong& entry) { return entry.claimed == 0; })) {
+    const ClaimedGradient& claim = prober_.claim();
+    if (!prober_.takes_upstream() || !claim.has_entries() || claim.rms(leaf_number_) == 0)
       return false;
-    }
+    const Survey before = claim.survey(leaf_number_);
+    std::vector<std::pair<Index, double>> largest;
+    for (Index ordinal : claim.largest(leaf_.ordinals, 2 * enough_entries))
+      largest.emplace_back(ordinal, claim.value(ordinal));
     prober_.draw_claim({});
-    return all(
-        [&](const Wrong& entry) { return prober_.claim().value(entry.ordinal) == entry.claimed; });
+    // Another layout of the upstream gradient may change the rounding.
+    const double rounding = 8 * claim.precision(leaf_number_).epsilon;
+    const auto is_same = [&](double a, double b, double scale) {
+      return std::abs(a - b) <= rounding * scale;
+    };
+    const Survey& after = claim.survey(leaf_number_);
+    return is_same(before.squares, after.squares, before.squares / 4) &&
+           is_same(before.sum, after.sum, std::sqrt(before.squares) / 2) &&
+           std::ranges::all_of(largest, [&](const auto& entry) {
+             return is_same(claim.value(entry.first), entry.second, std::abs(entry.second));
+           });
   }
 
   Prober& prober_;

@@ -125,7 +125,8 @@ class Check {
       hold_part_of(ordinal);
       Measurement entry = measure_slope(prober_, ordinal);
       const double huge = prober_.claim().precision(workspace().leaf_at(ordinal)).huge;
-      if (entry.outcome == Measurement::Outcome::unknown || entry.diverges ||
+      const bool feeds_infinity = entry.flat && prober_.outputs().survey().non_finite > 0;
+      if (entry.outcome == Measurement::Outcome::unknown || entry.diverges || feeds_infinity ||
           std::abs(entry.measured) > huge / 4)
         continue;
       evidence_.entries.push_back({ordinal, std::move(entry)});
@@ -171,10 +172,7 @@ class Check {
     if (ledger_.saw_signal && ledger_.report.reason.empty()) return;
     if (!prober_.is_repeatable()) {
       ledger_.report.reason.clear();
-      return ledger_.note_doubt(
-          prober_, all_,
-          "f is too random to check: it gives other values at the same x, and they drown its "
-          "slope. Fix its seed, or turn off dropout and sampling.");
+      return ledger_.note_doubt(prober_, all_, too_random);
     }
     if (ledger_.saw_signal) return;
     bool heard = false;
@@ -184,10 +182,10 @@ class Check {
     }
     if (!heard) return ledger_.note_doubt(prober_, all_, closure_advice("x"));
     if (!ledger_.looks_level) {
-      ledger_.note_doubt(
-          prober_, all_,
-          "the slope of f is lost in its rounding noise, so a zero gradient would have passed too. "
-          "Return per-example losses with reduce=, take constants out of f, or use a wider type.");
+      ledger_.note_doubt(prober_, all_,
+                         "the slope of f is lost in its rounding noise or among its jumps, so a "
+                         "zero gradient would have passed too. Return per-example losses with "
+                         "reduce=, take constants out of f, or use a wider type.");
     }
   }
 

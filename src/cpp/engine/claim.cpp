@@ -104,8 +104,13 @@ Precision ClaimedGradient::precision(const Region& region) const {
   return *coarsest;
 }
 
+bool ClaimedGradient::has_scale(std::size_t leaf) const {
+  const Precision& type = precision(leaf);
+  return rms(leaf) > (type.is_half() ? 0 : type.dust * type.epsilon * overall_rms_);
+}
+
 double ClaimedGradient::scale(std::size_t leaf) const {
-  return rms(leaf) > 0 ? rms(leaf) : overall_rms_ > 0 ? overall_rms_ : 1;
+  return has_scale(leaf) ? rms(leaf) : overall_rms_ > 0 ? overall_rms_ : 1;
 }
 
 double ClaimedGradient::slack(std::size_t leaf) const {
@@ -114,7 +119,8 @@ double ClaimedGradient::slack(std::size_t leaf) const {
   constexpr double roundings = 16, most_leakage = 1e-5;
   const Precision& type = precision(leaf);
   const double rounding = roundings * type.epsilon;
-  return (type.absolute + (boost_ - 1) * rounding) * rms(leaf) +
+  return type.absolute * rms(leaf) +
+         (boost_ - 1) * type.dust * type.epsilon * std::max(rms(leaf), overall_rms_) +
          std::min(rounding, most_leakage) * overall_rms_ + rounding / 4 * type.tiny;
 }
 

@@ -29,13 +29,22 @@ class ClaimedGradient {
   Precision precision(const Region& region) const;  // the coarsest
 
   // The root mean square of a leaf's non-zero claims. Where it has none, rms() is 0, unit() is 1
-  // as in reports, and scale() is borrowed from the other leaves.
+  // as in reports, and scale() is borrowed from the other leaves. Where they are all rounding,
+  // both are borrowed.
   double rms(std::size_t leaf) const { return leaves_[leaf].rms; }
-  double unit(std::size_t leaf) const { return rms(leaf) > 0 ? rms(leaf) : 1; }
+  double unit(std::size_t leaf) const { return rms(leaf) > 0 ? scale(leaf) : 1; }
   double scale(std::size_t leaf) const;
 
   // How far a right claim's entry may be off, beyond the part that is relative to itself.
   double slack(std::size_t leaf) const;
+
+  // An entry's error below this is agreement. A leaf without a claim may be far fainter than those
+  // that it borrows its scale from.
+  double gate(std::size_t leaf) const {
+    constexpr double faintest = 1e-3;
+    return precision(leaf).gate * (has_scale(leaf) ? rms(leaf) : faintest * overall_rms_);
+  }
+
   double overall_rms() const { return overall_rms_; }
 
   // The entries of largest magnitude, largest first; those that are not finite come before all.
@@ -56,6 +65,7 @@ class ClaimedGradient {
     double rms;
   };
 
+  bool has_scale(std::size_t leaf) const;  // not if it is all rounding, as before a batch norm
   Survey take_survey(std::size_t leaf) const;
   Survey take_survey(std::size_t leaf, const Operand& values, Interval entries) const;
   void add_leaf(const Survey& survey, DType dtype);

@@ -5,8 +5,12 @@ namespace {
 
 // Several errors can cancel by chance, as likely as the residual is small. Directions are added
 // until the product of their residuals, in gates, is this low.
-constexpr double enough_doubt = 0.01;
-constexpr int most_rounds = 3;
+constexpr double usual_doubt = 1e-2;
+constexpr int most_rounds = 8;
+
+// Among a few entries, a small fault spread over all of them cancels far more easily.
+constexpr Index few_entries = 64;
+constexpr double doubt_among_few = 1e-4;
 
 // A residual this many times the noise is searched at once, without a ladder to choose the step.
 constexpr double glaring = 100;
@@ -37,7 +41,9 @@ Glance glance_over(Prober& prober, const Region& region, Ledger& ledger) {
   const Precision type = prober.claim().precision(region);
   if (type.is_half() || prober.claim().overall_rms() == 0) return {};
   const double size = prober.usual_size(region);
-  const int least_rounds = type.epsilon < FLT_EPSILON ? 1 : 2;
+  const bool wide = type.epsilon < FLT_EPSILON;
+  const int least_rounds = wide ? 1 : 2;
+  const double enough_doubt = !wide && region.size() <= few_entries ? doubt_among_few : usual_doubt;
 
   // The claim may be redrawn below; resolution is in terms of the plain one.
   Sensitivity noticed;

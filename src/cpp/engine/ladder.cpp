@@ -5,9 +5,7 @@ namespace {
 
 constexpr double top_size = 0.25;  // the outer points are then half an entry's size away
 
-// Noise up to this many times the outputs' own rounding is that rounding, and up to the second
-// figure it is the rounding of an ordinary computation.
-constexpr double bare_rounding = 2.5;
+// Noise up to this many times the outputs' own rounding is that of an ordinary computation.
 constexpr double ordinary_rounding = 64;
 
 // Steps grow by this much where only a large one can show anything.
@@ -17,6 +15,15 @@ constexpr double ascent_ratio = 8;
 // may be rounding or may be meant, and coarser ones are meant, as in floor().
 constexpr double rounding_stairs = 1e-4;
 constexpr double doubtful_stairs = 0.03;
+
+// Roughness is a feature of f beyond this many roundings in bfloat16, this share of the swing, and
+// this many epsilons, which is what terms of ordinary size leave where they cancel.
+constexpr double inner_roundings = 3;
+constexpr double gentle_bend = 0.1;
+constexpr double faint_roughness = 1000;
+
+// Gaps within this factor of each other, over three rungs, are one kink.
+constexpr double steady_gap = 1.15;
 
 bool within(double a, double b, double factor) { return a <= b * factor && b <= a * factor; }
 
@@ -47,9 +54,12 @@ class Climber {
   Ladder run() {
     descend();
     if (rungs().empty()) return ladder_;
+    carry_noise();
+    drop_rungs_above_a_feature();
     ascend();
-    while (drop_misleading_rungs()) {
+    while (drop_contradicted_rungs()) {
     }
+    ladder_.kinked &= rungs().size() >= 3;
     share_noise();
     return std::move(ladder_);
   }
@@ -58,10 +68,18 @@ class Climber {
   std::vector<Reading>& rungs() { return ladder_.rungs; }
 
   bool disagrees(const Reading& rung) const {
-    return std::abs(rung.residual()) > sigmas * rung.spread() + type_.gate * rung.unit;
+    return std::abs(rung.residual()) > sigmas * rung.spread() + rung.gate;
   }
   bool is_fine(const Reading& rung) const {
-    return rung.noise + std::abs(rung.residual()) < type_.gate / 10 * rung.unit;
+    return rung.noise + std::abs(rung.residual()) < rung.gate / 10;
+  }
+
+  // Whether the rung's roughness is too much for rounding in any type, or for a smooth bend.
+  bool shows_feature(const Reading& rung) const {
+    const double coarsest_rounding =
+        rung.rounding * precision_of(DType::bfloat16).epsilon / output_epsilon_;
+    return rung.noise > std::max({inner_roundings * coarsest_rounding, gentle_bend * rung.swing,
+                                  type_.is_half() ? 0 : faint_roughness * type_.epsilon});
   }
 
   void descend() {
@@ -72,56 +90,117 @@ class Climber {
       double ratio = type_.rung_ratio;
       if (rung.valid) {
         rungs().push_back(std::move(rung));
-        if (is_deep_enough()) return;
-        const Reading& last = rungs().back();
-        // If f were as steep as claimed, it would have to be smooth this far down.
-        if (is_unresolved(last)) ratio = std::max(ratio, std::abs(last.claimed) / last.noise);
+        note_kink();
+        ratio = next_ratio();
+        if (ratio == 0) return;
       } else if (rung.outside) {
         ladder_.met_edge = true;
       } else {
         return;  // nothing moved
       }
-      if (size <= bottom_ * 1.5) break;
+      if (size <= bottom_ * 1.5) return;
       size = std::max(size / ratio, bottom_);
     }
-    if (rungs().size() < 2) return;
-    const Reading &last = rungs().back(), &before = rungs()[rungs().size() - 2];
-    ladder_.too_fine = is_unresolved(last) && last.noise > before.noise / 2;
   }
 
-  static bool is_unresolved(const Reading& rung) {
-    return rung.noise > ordinary_rounding * rung.rounding &&
-           rung.noise > std::abs(rung.measured) / 10 &&
-           std::abs(rung.claimed) > sigmas * rung.noise;
-  }
-
-  bool is_deep_enough() {
+  void note_kink() {
     const auto count = rungs().size();
     const Reading& rung = rungs().back();
-    if (rung.noise <= bare_rounding * rung.rounding || is_fine(rung)) return true;
-    if (count < 2) return false;
-    const Reading& before = rungs()[count - 2];
-    if (rung.error() > before.error() && rung.noise <= ordinary_rounding * rung.rounding)
-      return true;
-    ladder_.kinked = count >= 3 && rung.kink > 0 && within(rung.error(), before.error(), 1.3) &&
-                     within(rung.error(), rungs()[count - 3].error(), 1.3);
-    if (ladder_.kinked && rung.size < std::sqrt(type_.epsilon)) return true;
-    return rung.size < least_ && std::abs(rung.claimed) < rung.noise;
+    const auto same_gap = [&](const Reading& other) {
+      return within(rung.kink / rung.length, other.kink / other.length, steady_gap);
+    };
+    ladder_.kinked = count >= 3 && rung.kink > rung.noise && same_gap(rungs()[count - 2]) &&
+                     same_gap(rungs()[count - 3]);
+  }
+
+  // How much smaller the next step is to be; zero if there is no more to learn.
+  double next_ratio() {
+    const auto count = rungs().size();
+    const Reading &rung = rungs().back(), &best = ladder_.best();
+    if (ladder_.kinked) return rung.size < std::sqrt(type_.epsilon) ? 0 : type_.rung_ratio;
+
+    // While the claim is in doubt, go down to where the disagreement fades. Even a clean rung may
+    // owe its looks to a period of f, or hide a small feature in the rounding of a large swing.
+    const double doubt = disagrees(best) ? std::abs(best.deviation()) / rung.error() : 0;
+    if (rung.noise <= bare_rounding * rung.rounding || is_fine(rung)) {
+      if (!disagrees(rung) && !(shows_feature(best) && doubt > 1)) return 0;
+      if (count > 1 && rung.significance() < 1.5 * sigmas) return 0;
+      const bool long_way = rung.size > 2 * ladder_.usual_size;
+      return std::max(type_.rung_ratio,
+                      long_way ? rung.size / ladder_.usual_size : rung.significance() / sigmas);
+    }
+    const bool rises = count > 1 && rung.error() > rungs()[count - 2].error();
+    if (rises && rung.noise <= ordinary_rounding * rung.rounding && doubt < 1 &&
+        !shows_feature(rung))
+      return 0;
+    if (rung.size < least_ / 1000 && std::abs(rung.claimed) < rung.noise) return 0;
+
+    // If f were as steep as claimed, it would have to be smooth this far down.
+    const double steepness =
+        std::abs(rung.claimed) / (sigmas * (rung.noise + std::abs(rung.measured)));
+    return std::max(type_.rung_ratio, shows_feature(rung) ? steepness : 0);
+  }
+
+  // Beyond a feature, such as a pole, a jump or a whole period, a step shows some other slope.
+  void drop_rungs_above_a_feature() {
+    if (ladder_.kinked) return;
+    const auto rough = std::find_if(rungs().rbegin(), rungs().rend(),
+                                    [&](const Reading& rung) { return shows_feature(rung); });
+    if (rough == rungs().rend()) return;
+    has_feature_ = true;
+    ladder_.unresolved = rough == rungs().rbegin();
+    if (!ladder_.unresolved) rungs().erase(rungs().begin(), rough.base());
   }
 
   // Larger steps help where rounding is all the error, and they show the slope of a function that
   // rounds small ones away.
   void ascend() {
-    if (ladder_.met_edge) return;
+    if (ladder_.met_edge || ladder_.kinked || has_feature_) return;
     while (rungs().front().size * 2 < greatest_) {
       const Reading &top = rungs().front(), &best = ladder_.best();
-      const bool improving = &top == &best && top.noise > type_.gate * top.unit;
+      const bool improving =
+          (&top == &best || top.noise <= bare_rounding * top.rounding) && top.noise > top.gate;
       const bool may_vouch = disagrees(best) && top.error() < std::abs(best.deviation()) / 2;
       if (!improving && !may_vouch) return;
       const double ratio = top.size < 1 ? type_.rung_ratio : ascent_ratio;
       Reading rung = prober_.read(direction_, std::min(top.size * ratio, greatest_));
-      if (!rung.valid) return;
+      if (!rung.valid || shows_feature(rung)) return;
       rungs().insert(rungs().begin(), std::move(rung));
+    }
+  }
+
+  // Smooth roughness fades as the third or fourth power of the step.
+  static bool ends_abruptly(const Reading& rough, const Reading& next) {
+    constexpr double steepest_fading = 4.5;
+    const double faded = rough.noise * std::pow(next.size / rough.size, steepest_fading);
+    const bool clean = next.noise < ordinary_rounding * next.rounding;
+    return next.is_flat() || (clean ? next.noise < faded : ordinary_rounding * next.noise < faded);
+  }
+
+  // Once the error has begun to rise as steps shrink, f is rounding inside. Steps too small to
+  // cross any of its stairs look clean, but are no more precise for that. A smooth feature also
+  // makes the error rise, but then fades as a power of the step where stairs end all at once.
+  void carry_noise() {
+    constexpr double risen = 4;
+    double least_error = HUGE_VAL, carried = 0;
+    const std::vector<Reading> own = rungs();
+    const Reading* feature = nullptr;
+    for (std::size_t k = 0; k < own.size(); ++k) {
+      const Reading& rung = own[k];
+      if (feature && !shows_feature(rung)) {
+        if (ends_abruptly(*feature, rung)) carried = std::max(carried, feature->noise / 2);
+        feature = nullptr;
+      }
+      if (rung.error() > risen * least_error) {
+        if (shows_feature(rung))
+          feature = &rung;
+        else
+          carried = std::max(carried, rung.noise / 2);
+      }
+      least_error = std::min(least_error, rung.error());
+      if (!disagrees(rung) || rung.noise >= carried) continue;
+      rungs()[k].noise = carried;
+      ladder_.staircase |= !disagrees(rungs()[k]);
     }
   }
 
@@ -129,7 +208,7 @@ class Climber {
     const double apart = std::abs(a.deviation() - b.deviation());
     return apart > 1.5 * sigmas * (a.spread() / a.length + b.spread() / b.length) &&
            apart > std::max(std::abs(a.deviation()), std::abs(b.deviation())) / 2 &&
-           apart > type_.gate * a.unit / a.length;
+           apart > a.gate / a.length;
   }
 
   // Whether f departs from the small step's slope by jumps, as it does where it rounds inside, and
@@ -165,32 +244,38 @@ class Climber {
   // Which of two rungs that contradict each other shows the slope that the user means?
   bool trusts_larger(const Reading& large, const Reading& small) {
     if (!disagrees(small)) {
-      const double coarseness = large.error() / std::abs(large.deviation());
+      const double coarseness =
+          large.noise / std::min(std::abs(large.residual()), std::abs(large.measured));
       if (large.size > 2 * top_size || coarseness > doubtful_stairs || !jumps(large, small))
         return false;
       ladder_.ambiguous = coarseness > rounding_stairs;
       return !ladder_.ambiguous;
     }
+    // A staircase has a slope. Without one, the long step has merely jumped over what f does.
+    const bool has_slope = std::abs(large.measured) > sigmas * large.noise;
+    if (!has_slope && !small.is_flat() && shows_feature(large)) return false;
     if (large.size < 1024 * type_.epsilon) {  // no room to look for jumps
-      return small.is_flat() ||
-             (!disagrees(large) && std::abs(large.measured) > sigmas * large.noise);
+      return small.is_flat() || !disagrees(large);
     }
     return jumps(large, small);
   }
 
-  bool drop_misleading_rungs() {
+  bool drop_contradicted_rungs() {
     const Reading& best = ladder_.best();
     const Reading* rival = nullptr;
     for (const Reading& rung : rungs()) {
       if (conflict(rung, best) && (!rival || rung.error() < rival->error())) rival = &rung;
     }
-    if (!rival && best.is_flat() && disagrees(best) && !type_.is_half()) {
-      // Larger steps may be too noisy to show any slope, and still show that f rounds inside.
-      for (const Reading& rung : rungs()) {
-        if (rung.size > best.size && !rung.is_flat()) rival = &rung;
+    if (!rival && disagrees(best)) {
+      // Larger steps may be too noisy to contradict anything, and still show that f rounds inside.
+      for (std::size_t k = 0; k + 1 < rungs().size() && rungs()[k].size > best.size; ++k) {
+        const Reading& rung = rungs()[k];
+        if (!disagrees(rung) && !rung.is_flat() && ends_abruptly(rung, rungs()[k + 1]))
+          rival = &rung;
       }
     }
     if (!rival) return false;
+    ladder_.kinked &= rival->size > best.size;
     const Reading large = rival->size > best.size ? *rival : best;
     const Reading small = rival->size > best.size ? best : *rival;
     if (trusts_larger(large, small)) {
@@ -220,16 +305,19 @@ class Climber {
           noise =
               std::max(noise, std::sqrt((noise * noise + own[other].noise * own[other].noise) / 2));
       }
-      const bool steady = own[k].is_flat() || own.size() == 1 || direction_.region.size() > 1 ||
-                          own[k].noise <= bare_rounding * own[k].rounding;
-      rungs()[k].noise = steady ? noise : std::max(noise, drift * own[k].length / 4);
+      const bool steady =
+          own[k].is_flat() || own.size() == 1 || own[k].noise <= bare_rounding * own[k].rounding;
+      rungs()[k].noise =
+          steady || direction_.is_random() ? noise : std::max(noise, drift * own[k].length / 4);
     }
   }
 
   Prober& prober_;
   const Direction& direction_;
   const Precision type_;
+  const double output_epsilon_ = precision_of(prober_.outputs().dtype()).epsilon;
   double least_, bottom_, greatest_;
+  bool has_feature_ = false;
   Ladder ladder_;
 };
 

@@ -37,7 +37,7 @@ Coverage in_entries(Coverage coverage, const Variable& variable) {
 Sensitivity sensitivity(const Prober& prober, const Reading& reading, double tolerance) {
   Sensitivity result;
   for (const auto& [leaf, shortest] : reading.shortest) {
-    result.emplace_back(leaf, tolerance / shortest / prober.claim().unit(leaf));
+    result.emplace_back(leaf, (tolerance + reading.dust) / shortest / prober.claim().unit(leaf));
   }
   return result;
 }

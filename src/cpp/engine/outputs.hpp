@@ -21,6 +21,9 @@ class Outputs {
   // A balanced rule looks at the points of the stencil.
   void draw(UpstreamRule rule, const Stencil& stencil);
 
+  // Gives all but these outputs a weight of zero, until the next call or draw.
+  void focus(Interval outputs);
+
   Change compare(const Stencil& stencil) const;
 
   // Cuts every output into `units` equal pieces, and sums each `group` of them in turn.
@@ -37,7 +40,8 @@ class Outputs {
   OutputTask task(std::size_t output, const Stencil& stencil) const;
 
   std::vector<Array> base_, upstream_, points_[max_points];
-  std::vector<Array> weighed_;
+  std::vector<Array> weighed_, drawn_;
+  bool is_focused_ = false;
   std::vector<Buffer> storage_;
   Index size_ = 0;
 };

@@ -14,6 +14,9 @@ constexpr double claim_roundings = 0.5;
 // time in 100,000.
 constexpr double kink_sigmas = 5;
 
+// Gaps that lie in less than this share of the outputs are kinks.
+constexpr double sparse_share = 0.15;
+
 // On a symmetric stencil one pass gives the claim for a pair of points.
 bool is_measured(const Stencil& stencil, int point) {
   return !is_symmetric(stencil) || point % 2 == 0;
@@ -96,6 +99,8 @@ Prober::Motions Prober::move(const Direction& direction, double size, int point,
     work.rule.reference = is_symmetric(stencil_) ? -work.rule.multiple : 0;
     work.measure = measure;
     if (write) work.out = leaf.work();
+    // A group is moved from where it was nudged to, since it may hold both sides of a tie.
+    if (nudge_ && &direction == &direction_ && direction.region.size() > 1) work.x = leaf.work();
     if (motions.empty() || motions.back().first != i) motions.emplace_back(i, Motion{});
     workspace_.in_slices(entries, [&](Interval slice) {
       leaf.backend().move(work, slice, slice.size(), {&motions.back().second, 1});
@@ -247,7 +252,9 @@ Reading Prober::assemble(const Motions* motions, const Change& change) const {
   // The first point of a one-sided stencil is one step from x; a reading is over two.
   const double steps = stencil_.points == max_points && !is_symmetric(stencil_) ? 2 : 1;
   const auto add_square = [](double& sum, double term) { sum += term * term; };
-  reading.unit = HUGE_VAL;
+  reading.unit = reading.gate = HUGE_VAL;
+  bool half = false;
+  double dust = 0;
   for (const auto& [leaf, motion] : motions[0]) {
     if (motion.squares == 0) continue;
     const Precision& type = claim_.precision(leaf);
@@ -259,6 +266,9 @@ Reading Prober::assemble(const Motions* motions, const Change& change) const {
     add_square(reading.claim_noise,
                claim_roundings * type.epsilon * (claim_norm + type.tiny * distance));
     add_square(reading.allowance, type.relative * claim_norm + claim_.slack(leaf) * distance);
+    half |= type.is_half() && !workspace_.leaves()[leaf].has_repeats;
+    dust = std::max(dust, type.dust);
+    reading.gate = std::min(reading.gate, claim_.gate(leaf) * steps * motion.shortest);
     reading.shortest.emplace_back(leaf, steps * motion.shortest);
     reading.unit = std::min(reading.unit, claim_.scale(leaf) * steps * motion.shortest);
   }
@@ -271,11 +281,19 @@ Reading Prober::assemble(const Motions* motions, const Change& change) const {
   const bool coherent = !takes_upstream();
   const double gap = std::max(change.gap_squares, coherent ? change.gap * change.gap : 0);
   const double bend = std::max(change.bend_squares, coherent ? change.bend * change.bend : 0);
-  reading.rounding =
-      noise_gain(stencil_) * std::hypot(std::sqrt(change.rounding_squares), change.resting);
+  reading.rounding = noise_gain(stencil_) *
+                     (change.moved > 0 ? std::sqrt(change.rounding_squares) : change.resting);
+  reading.dust = dust * std::min(size_, 1.) * reading.rounding;
+  reading.allowance += reading.dust;
+  reading.unseen = std::sqrt(change.resting_squares);
   reading.noise = std::max(std::sqrt(slope_variance(gap, bend)), reading.rounding);
-  reading.kink =
-      coherent ? change.kink : std::min(change.kink, kink_sigmas * std::sqrt(change.kink_squares));
+  reading.kink = coherent || direction_.aim == Aim::claim
+                     ? change.kink
+                     : std::min(change.kink, kink_sigmas * std::sqrt(change.kink_squares));
+  // Rounding inside f also leaves gaps, but in all outputs alike. Half precision cannot afford to
+  // take those for kinks.
+  const bool sparse = change.kink * change.kink < sparse_share * change.moved * change.kink_squares;
+  if (sparse || !half) reading.kink_spread = std::sqrt(change.kink_squares);
   reading.valid =
       reading.length > 0 && is_finite(change.slope + change.gap + reading.noise + reading.swing);
   return reading;
@@ -290,7 +308,7 @@ void Prober::draw_claim(Redraw how) {
   if (!takes_upstream()) {
     rule.constant = problem_.reduce == Reduce::mean ? 1 / static_cast<double>(outputs_.size()) : 1;
   } else if (outputs_.size() == 1) {
-    rule.constant = claims_ % 2 ? 0.75 : -1.25;  // exact in every type, and never 1
+    rule.constant = draws_ % 2 ? 0.75 : -1.25;  // exact in every type, and never 1
   } else if (how.balanced) {
     const Change change = outputs_.compare(stencil_);
     const double moved = std::max(change.moved, 1.);
@@ -307,25 +325,34 @@ void Prober::draw_claim(Redraw how) {
   }
   claim_is_balanced_ = rule.balanced;
   outputs_.draw(rule, rule.balanced ? stencil_ : Stencil{});
-  double boost = 1;
+  boost_ = 1;
   for (const Array& weights : rule.boost > 1 ? outputs_.upstream() : std::vector<Array>{}) {
-    boost = std::max(boost, backend_for(weights).survey({&weights}, {0, weights.size()}).largest);
+    boost_ = std::max(boost_, backend_for(weights).survey({&weights}, {0, weights.size()}).largest);
   }
 
+  scatters_ = draws_++ % 2 == 1;
   if (problem_.claim == Claim::jvp) return estimate_forward_claim();
+  pull_claim(how.hasty);
+}
+
+void Prober::focus(Interval outputs) {
+  outputs_.focus(outputs);
+  if (problem_.claim != Claim::jvp) pull_claim(false);
+}
+
+void Prober::pull_claim(bool hasty) {
   const bool runs_user_code = problem_.claim != Claim::given;
-  claim_is_hasty_ = how.hasty && !f_ran_at_x_last_;
-  if (!f_ran_at_x_last_ && !how.hasty) is_repeatable();
+  claim_is_hasty_ = hasty && !f_ran_at_x_last_;
+  if (!f_ran_at_x_last_ && !hasty) is_repeatable();
   if (runs_user_code) workspace_.settle();
   claim_.assign({}, inner_precision(), 1);  // frees the last one first
-  claim_.assign(model_.pull_back(outputs_.upstream(), claims_ % 2 == 1), inner_precision(), boost);
+  claim_.assign(model_.pull_back(outputs_.upstream(), scatters_), inner_precision(), boost_);
   claim_.keep_copies(copies_claims_);
   if (runs_user_code) {
     workspace_.lend();
     f_ran_at_x_last_ = false;  // a backward pass may use up what the forward pass left for it
-    if (claims_ == 0) claim_changed_x_ = workspace_.audit();
+    if (claims_++ == 0) claim_changed_x_ = workspace_.audit();
   }
-  ++claims_;
 }
 
 void Prober::estimate_forward_claim() {

@@ -63,6 +63,10 @@ class Prober {
     bool hasty = false;
   };
   void draw_claim(Redraw how);
+
+  // Gets the claim for the same weights on some of the outputs, and zero on the others.
+  void focus(Interval outputs);
+
   bool takes_upstream() const {
     return problem_.claim == Claim::vjp || problem_.claim == Claim::jvp;
   }
@@ -113,6 +117,7 @@ class Prober {
   void estimate_forward_claim();
   Point point_at(const Direction& direction, double size, double multiple) const;
   void expect(const Direction& direction, double size, const Stencil& stencil, int first = 0);
+  void pull_claim(bool hasty);
   bool visit(int point);
   Reading probe(const Direction& direction, double size, const Stencil& stencil);
   Reading finish();
@@ -128,8 +133,8 @@ class Prober {
   Workspace workspace_;
   Outputs outputs_;
   ClaimedGradient claim_;
-  double output_norm_ = 0, least_size_ = 0;
-  Index evaluations_ = 0, claims_ = 0;
+  double output_norm_ = 0, boost_ = 1, least_size_ = 0;
+  Index evaluations_ = 0, draws_ = 0, claims_ = 0;
 
   // The last probe.
   Direction direction_;
@@ -140,8 +145,8 @@ class Prober {
   bool valid_ = false;
 
   bool f_ran_at_x_last_ = true, claim_is_hasty_ = false, copies_claims_ = false;
-  bool claim_is_balanced_ = false, claim_was_secured_ = false, claim_changed_x_ = false,
-       f_raised_ = false;
+  bool scatters_ = false, claim_is_balanced_ = false, claim_was_secured_ = false,
+       claim_changed_x_ = false, f_raised_ = false;
 };
 
 template <class Go, class Leave>

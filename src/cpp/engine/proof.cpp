@@ -1,42 +1,15 @@
 #include "engine/proof.hpp"
 
+#include "engine/excuses.hpp"
+
 namespace gradcheck {
 namespace {
 
 // A difference this many times the noise needs no second opinion.
 constexpr double beyond_doubt = 100;
 
-// The steps of the second opinion, relative to the best one. Its mean is held against the noise of
-// a single reading, since rounding errors at nearby steps need not be independent.
+// The steps of the second opinion, relative to the best one.
 constexpr double second_opinion[] = {1.1, 0.93, 0.8, 0.67};
-constexpr double proof_sigmas = 3.5;
-
-// Beyond this size a step can be more precise than a function that rounds inside has any right to
-// be, and a group adds up biases that no entry has alone. Both must be off by this fraction more.
-constexpr double large_step = 0.4;
-constexpr double coarse_allowance = 0.04;
-
-constexpr int nudges = 6;
-
-// All that a right claim may be off by, apart from noise.
-double excuse(const Prober& prober, const Direction& direction, const Reading& reading) {
-  const bool group = direction.region.size() > 1;
-  double excused = reading.kink + reading.allowance * (group ? sigmas / 2 : 1);
-  if (group || (reading.size > large_step && !reading.is_flat())) {
-    excused += coarse_allowance * std::abs(reading.claimed);
-  }
-  if (reading.is_flat()) {
-    // Where the truth is zero by cancellation, the claim is the rounding error of larger terms.
-    const double epsilon = prober.claim().precision(direction.region).epsilon;
-    excused += 8 * epsilon * prober.claim().overall_rms() * reading.distance;
-  }
-  return excused;
-}
-
-bool accuses(const Prober& prober, const Direction& direction, const Reading& reading, double bar) {
-  return reading.valid &&
-         std::abs(reading.residual()) > bar * reading.noise + excuse(prober, direction, reading);
-}
 
 // One reading that stands for several near the best step, with the worse of their noise and their
 // scatter as its own.
@@ -65,17 +38,6 @@ Reading pooled(Prober& prober, const Direction& direction, const Reading& best) 
   return result;
 }
 
-// A subgradient may be the slope on any side of a tie, and one entry's two sides are not all of
-// them: of three equal values, none moves their median alone.
-bool is_slope_nearby(Prober& prober, const Direction& direction, const Reading& accuser) {
-  if (direction.region == prober.workspace().held()) return false;
-  for (int k = 0; k < nudges; ++k) {
-    const Reading nearby = prober.glance_nudged(direction, accuser.size, 2 * accuser.size);
-    if (nearby.valid && nearby.deviation() / accuser.deviation() < 0.25) return true;
-  }
-  return false;
-}
-
 // The sign of a lone entry's step.
 double orientation(const Prober& prober, const Direction& direction) {
   if (!direction.is_one_sided() || direction.region.size() > 1) return 1;
@@ -84,63 +46,70 @@ double orientation(const Prober& prober, const Direction& direction) {
 }
 
 bool diverges(const Ladder& ladder) {
-  const auto count = ladder.rungs.size();
-  if (count < 3) return false;
-  const auto steepness = [&](std::size_t k) {
-    return ladder.rungs[k].swing / ladder.rungs[k].distance;
+  constexpr double growth = 1.2;
+  const auto levels_off = [](const Reading& larger, const Reading& smaller) {
+    return smaller.swing / smaller.distance < growth * larger.swing / larger.distance;
   };
-  return steepness(count - 1) > 1.2 * steepness(count - 2) &&
-         steepness(count - 2) > 1.2 * steepness(count - 3) &&
-         ladder.rungs.back().swing > 100 * ladder.rungs.back().rounding;
+  return ladder.rungs.size() >= 3 &&
+         std::ranges::adjacent_find(ladder.rungs, levels_off) == ladder.rungs.end();
+}
+
+// At a kink the gap is no noise: the two smallest steps show how well it and the slope are known.
+Reading at_kink(const Ladder& ladder) {
+  Reading last = ladder.rungs.back();
+  const Reading& before = ladder.rungs[ladder.rungs.size() - 2];
+  const double drift = std::abs(last.deviation() - before.deviation()) +
+                       std::abs(last.kink / last.length - before.kink / before.length);
+  last.noise = drift * last.length + sigmas * last.rounding;
+  return last;
+}
+
+// The most precise rung gives the best number, but another may give the tightest bound.
+const Reading& strongest(const Excuses& excuses, const Ladder& ladder) {
+  const auto bar = [&](const Reading& rung) {
+    return (proof_sigmas * rung.noise + excuses.allowed(rung)) / rung.length;
+  };
+  const Reading &best = ladder.best(), &tightest = *std::ranges::min_element(ladder.rungs, {}, bar);
+  return excuses.accuses(best, proof_sigmas) || bar(tightest) > 0.8 * bar(best) ? best : tightest;
+}
+
+bool is_seconded(const Ladder& ladder, const Reading& accuser) {
+  return std::ranges::any_of(ladder.rungs, [&](const Reading& rung) {
+    return rung.size != accuser.size && !rung.is_flat() &&
+           std::abs(rung.deviation() - accuser.deviation()) * beyond_doubt <
+               std::abs(accuser.deviation());
+  });
 }
 
 Measurement judge(Prober& prober, const Direction& direction, const Ladder& ladder,
                   bool near_ties) {
-  const auto bar = [&](const Reading& rung) {
-    return (proof_sigmas * rung.noise + excuse(prober, direction, rung)) / rung.length;
-  };
-  // The most precise rung gives the best number, but another may give the tightest bound.
-  Reading best = ladder.best();
-  if (!accuses(prober, direction, best, proof_sigmas)) {
-    const Reading& tightest = *std::ranges::min_element(ladder.rungs, {}, bar);
-    if (bar(tightest) < 0.8 * bar(best)) best = tightest;
-  }
-
-  bool differs = accuses(prober, direction, best, proof_sigmas * 0.6);
-  const auto seconds = [&](const Reading& rung) {
-    return rung.size != best.size && !rung.is_flat() &&
-           std::abs(rung.deviation() - best.deviation()) * beyond_doubt <
-               std::abs(best.deviation());
-  };
-  if (differs && (!accuses(prober, direction, best, beyond_doubt) ||
-                  std::ranges::none_of(ladder.rungs, seconds))) {
+  Excuses excuses(prober, direction);
+  Reading best = ladder.kinked ? at_kink(ladder) : strongest(excuses, ladder);
+  constexpr double worth_a_second_opinion = 0.6 * proof_sigmas;
+  const bool too_long =
+      ladder.unresolved || (!ladder.kinked && excuses.step_is_too_long(ladder, best));
+  if (!ladder.kinked && !too_long && excuses.accuses(best, worth_a_second_opinion) &&
+      !(excuses.accuses(best, beyond_doubt) && is_seconded(ladder, best))) {
     best = pooled(prober, direction, best);
-    differs = accuses(prober, direction, best, proof_sigmas);
   }
 
   Measurement result = Measurement::from(best, orientation(prober, direction));
   result.kinked = ladder.kinked;
   result.residuals = residuals_of(ladder);
-  if (differs && (near_ties || best.is_flat() || ladder.kinked)) {
-    const Reading* finest = &best;
-    for (const Reading& rung : ladder.rungs) {
-      if (rung.size < finest->size && accuses(prober, direction, rung, 2 * sigmas)) finest = &rung;
-    }
-    Reading fine = *finest;
-    if (best.is_flat() && ladder.usual_size < fine.size) {
-      const Reading finer = prober.read(direction, ladder.usual_size);
-      if (accuses(prober, direction, finer, 2 * sigmas)) fine = finer;
-    }
-    if (is_slope_nearby(prober, direction, fine)) {
-      differs = false;
-      result.kinked = true;
-      result.error = std::abs(result.measured - result.claimed);
-    }
-  }
-  if (ladder.too_fine || ladder.ambiguous) {
+  if (ladder.unresolved) {
+    result.kinked = true;
+    result.error = std::max(result.error, std::abs(result.measured - result.claimed));
+  } else if (ladder.ambiguous) {
     result.outcome = Measurement::Outcome::unknown;
-  } else if (differs) {
-    result.outcome = Measurement::Outcome::differs;
+  } else if (excuses.accuses(best, proof_sigmas)) {
+    result.kinked = !too_long && (excuses.is_beside_jump(ladder, best) ||
+                                  excuses.is_subgradient(ladder, best, near_ties) ||
+                                  excuses.is_within_tolerance(best));
+    if (too_long || result.kinked || excuses.is_rounded_away(best)) {
+      result.error = std::max(result.error, std::abs(result.measured - result.claimed));
+    } else {
+      result.outcome = Measurement::Outcome::differs;
+    }
   }
   return result;
 }
@@ -149,19 +118,19 @@ std::pair<Direction, Ladder> best_ladder(Prober& prober, const Direction& direct
   Direction taken = direction;
   Ladder ladder = climb(prober, taken);
   if (direction.region.size() == 1) {
-    // Beside the edge of a domain, a step away from it can be far larger than one across x.
-    const auto is_poor = [&] {
-      return ladder.rungs.empty() ||
-             (ladder.met_edge && ladder.best().noise > ladder.best().allowance &&
-              ladder.best().noise > 1e-2 * std::abs(ladder.best().measured));
+    // Beside the edge of a domain, a step away from it can be far larger than one across x. Most
+    // edges are singular, though, so such a step counts only where f is plainly smooth along it.
+    const auto is_sharp = [](const Ladder& some) {
+      return !some.rungs.empty() && some.best().noise < sharp * std::abs(some.best().measured);
     };
     for (Aim aim : {Aim::inward, Aim::outward}) {
-      if (!is_poor()) break;
+      if (!ladder.met_edge || is_sharp(ladder)) break;
       Direction sideways = direction;
       sideways.aim = aim;
       Ladder other = climb(prober, sideways);
       if (other.rungs.empty()) continue;
-      if (ladder.rungs.empty() || other.best().error() < ladder.best().error()) {
+      if (ladder.rungs.empty() ||
+          (is_sharp(other) && other.best().error() < ladder.best().error())) {
         taken = sideways;
         ladder = std::move(other);
       }
@@ -200,6 +169,12 @@ Measurement measure_slope(Prober& prober, Index ordinal) {
   if (ladder.rungs.empty()) return {};
   Measurement result = Measurement::from(ladder.best(), orientation(prober, taken));
   result.diverges = diverges(ladder);
+  if (taken.is_one_sided() || std::isinf(prober.claim().value(ordinal))) {
+    // Without room for smaller steps, a slope that has not settled may well be infinite.
+    result.diverges |= !ladder.kinked &&
+                       ladder.best().noise > std::max(converged * std::abs(ladder.best().measured),
+                                                      bare_rounding * ladder.best().rounding);
+  }
   result.residuals = residuals_of(ladder);
   return result;
 }
@@ -219,7 +194,9 @@ Measurement measure(Prober& prober, const Direction& direction, bool near_ties) 
 Measurement measure_again(Prober& prober, Index ordinal, double size) {
   const Direction direction = entry_direction(ordinal);
   const Reading first = prober.read(direction, size);
-  if (accuses(prober, direction, first, beyond_doubt / 2)) {
+  if (Excuses(prober, direction).accuses(first, beyond_doubt / 2) &&
+      (first.noise < sharp * std::abs(first.measured) || first.noise <= first.rounding) &&
+      std::abs(first.residual()) > 2 * sigmas * first.unseen) {
     const double other_size = std::max(size / 2, prober.least_size(direction.region));
     const Reading second = prober.glance(direction, other_size);
     const double drift = second.valid ? std::abs(second.deviation() - first.deviation()) : HUGE_VAL;

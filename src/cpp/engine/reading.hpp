@@ -41,11 +41,19 @@ struct Reading {
   // not enter, and is never less than `rounding`, which follows from the outputs' type alone.
   double noise = 0;
   double rounding = 0;
-  double kink = 0;  // the most by which a valid subgradient could differ
+
+  // Outputs that did not move may have been held back by rounding. This is the spread of what they
+  // could hide between them, though usually most do not depend on these entries at all.
+  double unseen = 0;
+
+  double kink = 0;         // the most by which a valid subgradient could differ
+  double kink_spread = 0;  // how much it usually does
 
   double claim_norm = 0;   // the size that `claimed` has when nothing cancels or conspires
   double claim_noise = 0;  // its spread through rounding
   double allowance = 0;    // the most by which a right claim may be off
+  double dust = 0;         // the part of that which does not depend on the claim
+  double gate = 0;         // a residual below this is agreement, whatever the noise
 
   // The residual if every entry, and if the least visible one, were off by its leaf's scale.
   double length = 0;
@@ -57,16 +65,22 @@ struct Reading {
   double outputs = 0;   // how many did
 
   double residual() const { return measured - claimed; }
-  double spread() const { return std::hypot(noise, claim_noise); }
+  double spread() const { return std::hypot(noise, kink_spread, claim_noise); }
   double significance() const { return std::abs(residual()) / spread(); }
   bool is_flat() const { return outputs == 0; }
 
   // Comparable across steps.
   double deviation() const { return residual() / length; }
-  double error() const { return noise / length; }
+  double error() const { return std::hypot(noise, kink_spread) / length; }
 };
 
 // Standard deviations that make a difference worth believing.
 constexpr double sigmas = 4;
+
+// Outputs that make one reading's noise estimate steady.
+constexpr double many_outputs = 16;
+
+// Noise up to this many times the outputs' own rounding is no more than that rounding.
+constexpr double bare_rounding = 2.5;
 
 }  // namespace gradcheck

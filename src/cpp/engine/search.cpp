@@ -21,6 +21,9 @@ constexpr std::size_t enough_findings = 8;
 constexpr Index diagnosis_budget = 260;
 constexpr Index half_diagnosis_budget = 1500;
 
+// Groups that are put to the proof, smallest first, before the whole one is.
+constexpr std::size_t most_groups = 3;
+
 // A group this small can be listed entry by entry.
 constexpr Index small_group = 16;
 
@@ -50,14 +53,15 @@ struct Tally {
 class Searcher {
  public:
   Searcher(Prober& prober, const Lead& root, Evidence& evidence)
-      : prober_(prober), root_(root), deepest_(root), evidence_(evidence) {}
+      : prober_(prober), root_(root), evidence_(evidence) {}
 
   void run(bool hasty) {
     follow(root_);
     if (!evidence_ && hasty) return;
     for (int descent = 1; !evidence_ && descent < most_descents && !was_a_false_lead_; ++descent) {
       if (descent == 1) try_largest_claims();
-      if (!evidence_) follow(pending_.empty() ? shuffled(root_) : take_strongest());
+      if (!evidence_ && !(evidence_.met_kink && descent > 2))
+        follow(pending_.empty() ? shuffled(root_) : take_strongest());
     }
     if (!evidence_) return accuse_group();
 
@@ -91,10 +95,8 @@ class Searcher {
         return;
       }
       lead = *next;
-      if (lead.significance() >= sigmas && lead.direction.region.size() > 1 &&
-          lead.direction.region.size() < deepest_.direction.region.size()) {
-        deepest_ = lead;
-      }
+      if (lead.significance() >= sigmas && lead.direction.region.size() > 1)
+        groups_.push_back(lead);
     }
     examine(lead.direction.region.front());
   }
@@ -152,6 +154,7 @@ class Searcher {
         evidence_.entries.empty()
             ? measure(prober_, entry_direction(ordinal), root_.near_ties)
             : measure_again(prober_, ordinal, evidence_.entries.front().measurement.size);
+    evidence_.met_kink |= measurement.kinked;
     if (measurement.differs()) evidence_.entries.push_back({ordinal, std::move(measurement)});
   }
 
@@ -164,13 +167,17 @@ class Searcher {
   }
 
   void accuse_group() {
-    if (was_a_false_lead_ && root_.direction.is_random()) return;
-    for (const Lead* lead : {&std::as_const(deepest_), &root_}) {
-      if (lead == &root_ && root_.direction.region == deepest_.direction.region) return;
-      Measurement measurement = measure(prober_, lead->direction, root_.near_ties);
+    if ((was_a_false_lead_ || evidence_.met_kink) && root_.direction.is_random()) return;
+    const auto size_of = [](const Lead& lead) { return lead.direction.region.size(); };
+    std::ranges::stable_sort(groups_, {}, size_of);
+    groups_.erase(std::ranges::unique(groups_, {}, size_of).begin(), groups_.end());
+    groups_.resize(std::min(groups_.size(), most_groups));
+    groups_.push_back(root_);
+    for (const Lead& lead : groups_) {
+      Measurement measurement = measure(prober_, lead.direction, root_.near_ties);
       if (!measurement.differs()) continue;
       evidence_.group = std::move(measurement);
-      evidence_.region = lead->direction.region;
+      evidence_.region = lead.direction.region;
       return name_tied_entries();
     }
   }
@@ -198,7 +205,7 @@ class Searcher {
 
   Prober& prober_;
   const Lead root_;
-  Lead deepest_;  // the smallest group that still disagreed
+  std::vector<Lead> groups_;  // that disagreed on the way down
   Evidence& evidence_;
   std::vector<Lead> pending_;
   std::set<Index> examined_;
@@ -213,7 +220,7 @@ Lead Lead::from(const Direction& direction, const Reading& reading) {
           reading.residual(),
           std::max(reading.spread(), DBL_MIN),
           reading.allowance * reading.unit / reading.length / 2,
-          reading.kink > std::abs(reading.residual()) / 100};
+          reading.kink_spread > std::abs(reading.residual()) / 100};
 }
 
 void search(Prober& prober, const Lead& lead, bool hasty, Evidence& evidence) {

@@ -27,6 +27,7 @@ struct Evidence {
   std::vector<Measured> entries;     // each proved wrong on its own, or sharing a wrong tie
   std::optional<Measurement> group;  // set if only the entries of `region` together were
   Region region;
+  bool met_kink = false;  // an entry that was let off sits at one
 
   explicit operator bool() const { return !entries.empty() || group; }
 };

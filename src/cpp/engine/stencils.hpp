@@ -34,9 +34,8 @@ inline double noise_gain(const Stencil& stencil) {
 }
 
 // The variance of `slope`. Under pure noise, gap / 2.2 and 3.6 * bend both estimate its spread.
-// Bend gets a quarter of the say, since it also holds truncation that the slope is rid of.
 inline double slope_variance(double gap_squared, double bend_squared) {
-  return 0.75 * gap_squared / (2.2 * 2.2) + 0.25 * bend_squared * (3.6 * 3.6);
+  return (gap_squared / (2.2 * 2.2) + bend_squared * (3.6 * 3.6)) / 2;
 }
 
 }  // namespace gradcheck

@@ -1,6 +1,7 @@
 #include "engine/sweep.hpp"
 
 #include "engine/bins.hpp"
+#include "engine/excuses.hpp"
 #include "engine/glance.hpp"
 #include "engine/text.hpp"
 
@@ -15,14 +16,12 @@ double alarming_power(std::size_t rounds) { return 2.2 + 10. / static_cast<doubl
 // An error of this many standard deviations raises the alarm and survives the search.
 constexpr double caught_sigmas = 5;
 
-// Outputs that make one reading's noise estimate steady.
-constexpr double many_outputs = 16;
-
 // Alarms that may lead nowhere before the disagreement is reported as unexplained.
 constexpr int most_false_leads = 3;
 
 // Evaluations spent on smaller groups: to shed noise, and to set kinks and edges apart.
 constexpr Index noise_budget = 400;
+constexpr Index half_noise_budget = 1500;
 constexpr Index kink_budget = 1200;
 
 // Splitting helps as the root of the number of groups, so a target further off is not pursued.
@@ -36,6 +35,9 @@ struct Cell {
   Direction direction;
   Reading reading;  // the ladder's best; not valid if f was defined at no step
   bool kinked = false;
+  bool unresolved = false;
+  bool disputed = false;  // it disagrees with the claim, and no search could say where
+
   double blur = HUGE_VAL;  // the error that would be noticed, in units of the leaves' scale
   Sensitivity noticed{};
 };
@@ -58,15 +60,21 @@ class Sweeper {
     if (prober_.claim_is_balanced()) prober_.draw_claim({});
 
     Cell whole = tune(prober_.random(region_));
-    if (whole.reading.valid) {
-      if (screen(whole) || aim_at(whole)) return guilty_;
+    if (whole.unresolved && !prober_.is_repeatable()) {
+      doubt(region_, too_random);
+      return std::nullopt;
     }
+    // Kinks at zero would only start searches that lead nowhere, so they are set apart first.
+    const bool parts_first =
+        whole.kinked && !prober_.varies_upstream() && split(whole).front().subset != Subset::all;
+    if (whole.reading.valid && ((!parts_first && screen(whole)) || aim_at(whole))) return guilty_;
     if (refine(whole) || balance(whole)) return guilty_;
     return std::nullopt;
   }
 
  private:
   bool pursue(const Lead& lead, bool hasty) {
+    evidence_.met_kink = false;
     search(prober_, lead, hasty, evidence_);
     if (evidence_) guilty_ = lead;
     return static_cast<bool>(evidence_);
@@ -83,8 +91,9 @@ class Sweeper {
   // Finds the kind and size of step that show the group best.
   Cell tune(Direction direction) {
     const auto blur = [](const Ladder& ladder) {
-      return ladder.rungs.empty() || ladder.too_fine ? HUGE_VAL
-                                                     : ladder.best().spread() / ladder.best().unit;
+      return ladder.rungs.empty() ? HUGE_VAL
+             : ladder.unresolved  ? DBL_MAX
+                                  : ladder.best().spread() / ladder.best().unit;
     };
     Ladder ladder = climb(prober_, direction);
     const auto consider = [&](Aim aim, bool relative) {
@@ -97,7 +106,7 @@ class Sweeper {
       ladder = std::move(rival);
     };
     if (blur(ladder) > type_.gate &&
-        (ladder.met_edge || ladder.too_fine ||
+        (ladder.met_edge || ladder.unresolved ||
          any_leaf(direction.region, std::mem_fn(&Leaf::widely_scaled)))) {
       consider(Aim::random, true);
     }
@@ -107,7 +116,8 @@ class Sweeper {
     if (ladder.rungs.empty()) return {std::move(direction), {.outside = ladder.met_edge}};
 
     if (direction.region == region_ && direction.subset == Subset::all) take_note(ladder);
-    return {std::move(direction), ladder.best(), ladder.kinked};
+    return {std::move(direction), ladder.best(), ladder.kinked || ladder.unresolved,
+            ladder.unresolved};
   }
 
   // What the whole region's ladder says about f itself.
@@ -121,20 +131,18 @@ class Sweeper {
             "the staircase; if f only rounds inside, the claim is wrong. Check a version "
             "of f that does not round.");
     }
-    if (ladder.too_fine) {
-      doubt(region_,
-            "f changes faster than the type of x can follow; check it in a wider type, or "
-            "at a point where it is smoother.");
-    }
     // No slope is to be expected where f is flat, has a kink, turns, or only rounds.
     const Reading &top = ladder.rungs.front(), &best = ladder.best();
-    constexpr double turning = 1e-3, steady = 30;
-    const bool turns = best.noise / best.distance < turning * top.swing / top.distance;
+    constexpr double turning = 1e-3, inner_roundings = 256;
+    const double steepness = top.swing / top.distance;
+    const bool turns = best.noise / best.distance < turning * steepness ||
+                       (best.size < top.size / 8 &&
+                        best.swing / best.distance < 2 * steepness * best.size / top.size);
     const bool only_rounds =
-        top.swing < steady * best.noise && top.noise / top.distance < std::sqrt(type_.epsilon);
-    ledger_.looks_level &= (best.is_flat() && top.size >= 0.25) || ladder.kinked || turns ||
-                           only_rounds ||
-                           best.swing < best.size * 4 * top.swing / top.size * best.size;
+        top.swing < inner_roundings * std::max(top.rounding / 4, type_.epsilon) &&
+        top.noise / top.distance < std::sqrt(type_.epsilon) && top.swing < 30 * best.noise;
+    ledger_.looks_level &=
+        (best.is_flat() && top.size >= 0.25) || ladder.kinked || turns || only_rounds;
   }
 
   void doubt(const Region& region, std::string reason) {
@@ -145,22 +153,25 @@ class Sweeper {
   bool screen(Cell& cell, bool brief = false) {
     for (int false_leads = 0;; ++false_leads) {
       const std::optional<Lead> lead = rounds(cell, brief);
-      if (!lead) return false;
+      if (!lead) return guilty_.has_value();
       if (pursue(*lead, false)) return true;
       // Many small errors, each within the allowance, add up to a residual that is no fault.
-      if (std::abs(lead->residual) < sigmas * cell.reading.allowance) {
+      // Neither is one that comes from kinks, whose gaps may have cancelled, or from a solver.
+      const double off = std::abs(lead->residual);
+      const bool repeats = any_leaf(region_, std::mem_fn(&Leaf::has_repeats));
+      const bool kinks =
+          (repeats && cell.reading.kink > 0) ||
+          (evidence_.met_kink && (repeats || cell.kinked || off < sharp * cell.reading.claim_norm));
+      cell.kinked |= kinks;
+      if (kinks || off < (type_.is_half() ? 1 : sigmas) * cell.reading.allowance) {
         settle(cell, cell.reading,
                caught_sigmas * std::max(std::abs(lead->residual), cell.reading.spread()));
         return false;
       }
-      if (false_leads + 1 == most_false_leads) {
-        doubt(cell.direction.region,
-              "the claim and f disagree over " +
-                  describe(prober_.workspace(), lead->direction.region) +
-                  ", but no entry could be shown to be wrong on its own. Kinks or noise may be "
-                  "the reason; try another x, or a wider type.");
-        return false;
-      }
+      cell.disputed = false_leads + 1 == most_false_leads;
+      if (cell.disputed) return false;
+      // Kinks and bends that the noise estimate missed fade with the step, and a fault does not.
+      cell.reading.size = std::max(cell.reading.size / 2, prober_.least_size(region_));
     }
   }
 
@@ -172,7 +183,7 @@ class Sweeper {
   std::optional<Lead> rounds(Cell& cell, bool brief) {
     const bool steady = cell.reading.outputs >= many_outputs;
     const std::size_t least =
-        brief ? (steady ? 2 : 3) : (steady ? 3 : 4) + (type_.is_half() ? 2 : 0);
+        brief ? (steady ? 2 : 3) : (steady ? 3 : 4) + (type_.is_half() ? 1 : 0);
     std::vector<Reading> readings;
     std::vector<double> spreads{cell.reading.spread()};
     std::optional<Bins> bins;
@@ -192,7 +203,7 @@ class Sweeper {
       std::ranges::sort(spreads);
       usual_spread = spreads[spreads.size() / 2];
 
-      const double floor = type_.gate * reading.unit / sigmas;
+      const double floor = reading.gate / sigmas;
       double power = 0;
       for (const Reading& one : readings) {
         power += std::pow(one.residual() / std::max({one.spread(), usual_spread, floor}), 2);
@@ -200,15 +211,16 @@ class Sweeper {
       power /= static_cast<double>(readings.size());
       if (power > alarming_power(readings.size())) return Lead::from(direction, reading);
 
-      if (round == 0 && !brief && sigmas * reading.spread() > type_.gate * reading.unit) {
+      if (round == 0 && !brief && sigmas * reading.spread() > reading.gate) {
         bins = Bins::find(prober_, direction);
       }
       if (bins) {
-        const auto [blur, suspect] = bins->judge(prober_);
-        bin_blur = std::min(bin_blur, blur);
-        if (suspect) {
-          if (auto lead = confirm(direction.over(*suspect), reading.size)) return lead;
+        const Bins::Verdict verdict = bins->judge(prober_);
+        if (verdict.suspect) {
+          if (pursue_bin(direction.over(*verdict.suspect), reading.size)) return std::nullopt;
+          bins->acquit(verdict);
         }
+        bin_blur = verdict.tolerance_per_unit * verdict.excess;
       }
       if (readings.size() >= least && power < calm_power) break;
     }
@@ -217,8 +229,7 @@ class Sweeper {
       return std::nullopt;
     }
     const Reading& last = readings.back();
-    const double tolerance =
-        caught_sigmas * std::max(usual_spread, type_.gate * last.unit / sigmas);
+    const double tolerance = caught_sigmas * std::max(usual_spread, last.gate / sigmas);
     settle(cell, last, std::min(tolerance, 1.25 * bin_blur * last.unit));
     cell.kinked |=
         std::ranges::all_of(readings, [](const Reading& one) { return one.kink > one.noise; }) &&
@@ -226,14 +237,14 @@ class Sweeper {
     return std::nullopt;
   }
 
-  std::optional<Lead> confirm(const Direction& direction, double size) {
+  bool pursue_bin(const Direction& direction, double size) {
     const Reading reading = prober_.read(direction, size);
-    if (!reading.valid || reading.significance() < sigmas) return std::nullopt;
-    return Lead::from(direction, reading);
+    return reading.valid && reading.significance() >= sigmas &&
+           pursue(Lead::from(direction, reading), false);
   }
 
   // Faults that are small in each entry but alike in all add up along the right direction.
-  bool aim_at(const Cell& cell) {
+  bool aim_at(Cell& cell) {
     const Region& region = cell.direction.region;
     if (region.size() == 1) return false;
     const ClaimedGradient& claim = prober_.claim();
@@ -249,7 +260,12 @@ class Sweeper {
     directions.push_back({region, prober_.fresh_key(), Aim::scale, Subset::nonzeros, true});
     return std::ranges::any_of(directions, [&](Direction& direction) {
       const auto lead = aimed_lead(direction, cell.reading);
-      return lead && pursue(*lead, false);
+      if (!lead) return false;
+      if (pursue(*lead, false)) return true;
+      cell.disputed |= !cell.kinked && lead->significance() > 4 * sigmas &&
+                       direction.aim == Aim::claim &&
+                       !any_leaf(region, std::mem_fn(&Leaf::has_repeats));
+      return false;
     });
   }
 
@@ -287,7 +303,7 @@ class Sweeper {
 
     const auto stands_out = [&](const Reading& reading) {
       return reading.valid &&
-             std::abs(reading.residual()) > sigmas * reading.spread() + type_.gate * reading.unit +
+             std::abs(reading.residual()) > sigmas * reading.spread() + reading.gate +
                                                 type_.relative * std::abs(reading.claimed);
     };
     if (!stands_out(best)) return std::nullopt;
@@ -296,26 +312,31 @@ class Sweeper {
       if (!again.valid || again.significance() < 2 || again.residual() * best.residual() < 0)
         return std::nullopt;
     }
-    return Lead::from(best_direction, best);
+    Lead lead = Lead::from(best_direction, best);
+    lead.near_ties |= random.kink > 0 && direction.aim == Aim::claim;
+    return lead;
   }
 
   // Faint outputs are raised and kinked ones left out, so that neither hides behind the others.
   bool balance(const Cell& whole) {
     if (!prober_.varies_upstream() || !whole.reading.valid) return false;
-    if (!whole.kinked && whole.reading.kink == 0 && type_.boost == 1) return false;
+    if (!whole.kinked && whole.reading.kink_spread < whole.reading.noise / 2 && type_.boost == 1)
+      return false;
     if (!prober_.read(whole.direction, whole.reading.size).valid) return false;
     prober_.draw_claim({.balanced = true});
     Cell cell = whole;
     cell.reading = prober_.read(whole.direction.keyed(prober_.fresh_key()), whole.reading.size);
     if (cell.reading.valid && screen(cell, true)) return true;
+    cell.noticed.clear();  // resolution is in terms of the plain claim
+    if (cell.disputed && !whole.disputed) close(cell);
     if (prober_.workspace().parts().size() > 1) prober_.draw_claim({});
     return false;
   }
 
   std::vector<Direction> split(const Cell& cell) const {
     const Direction& direction = cell.direction;
-    const bool rough = cell.kinked || !cell.reading.valid;
-    if (rough && direction.subset == Subset::all &&
+    const bool rough = cell.kinked || cell.disputed || !cell.reading.valid;
+    if (rough && direction.subset == Subset::all && !spans_leaves(direction.region) &&
         any_leaf(direction.region, std::mem_fn(&Leaf::has_zeros))) {
       return {{direction.region, direction.key, Aim::random, Subset::nonzeros},
               {direction.region, direction.key, Aim::random, Subset::zeros}};
@@ -334,15 +355,22 @@ class Sweeper {
     return parts;
   }
 
+  bool spans_leaves(const Region& region) const {
+    return prober_.workspace().leaf_at(region.front()) !=
+           prober_.workspace().leaf_at(region.hull().end - 1);
+  }
+
   // Zero if smaller groups would gain nothing worth their cost.
   Index refinement_budget(const Cell& cell) const {
     if (cell.direction.region.size() == 1) return 0;
     if (!cell.reading.valid) return kink_budget;
+    if ((cell.disputed || cell.kinked) && spans_leaves(cell.direction.region)) return kink_budget;
     if (cell.blur <= type_.target) return 0;
     // Kinked outputs are dealt with by balance(), and entries at zero are all kinks alike.
     if (cell.kinked)
       return prober_.varies_upstream() || cell.direction.subset == Subset::zeros ? 0 : kink_budget;
-    return cell.blur < within_reach * type_.target ? noise_budget : 0;
+    if (cell.blur > within_reach * type_.target) return 0;
+    return type_.is_half() ? half_noise_budget : noise_budget;
   }
 
   // Splits the blurriest group, again and again.
@@ -361,8 +389,9 @@ class Sweeper {
         Cell part = tune(direction.keyed(prober_.fresh_key()));
         if (!part.reading.valid && !part.reading.outside) continue;  // it has no such entries
         if (part.reading.valid && screen(part, true)) return true;
-        const bool hopeless = !cell.kinked && part.blur > 0.8 * cell.blur && cell.reading.valid;
-        if (part.blur > cell.blur)
+        const bool hopeless =
+            !cell.kinked && !part.disputed && part.blur > 0.8 * cell.blur && cell.reading.valid;
+        if (part.blur > cell.blur && !part.disputed && part.reading.valid)
           close_as(part, cell);
         else if (hopeless)
           close(part);
@@ -384,6 +413,13 @@ class Sweeper {
 
   void close(const Cell& cell) {
     ledger_.note_sensitivity(prober_, cell.noticed);
+    if (cell.disputed) {
+      doubt(cell.direction.region,
+            "the claim and f disagree over " +
+                describe(prober_.workspace(), cell.direction.region) +
+                ", but no entry could be shown to be wrong on its own. Kinks or noise may be the "
+                "reason; try another x, or a wider type.");
+    }
     if (cell.reading.outside) {
       doubt(cell.direction.region,
             std::string("f ") + (prober_.f_raised() ? "raises or " : "") +

@@ -14,6 +14,10 @@ std::string list(const std::vector<Index>& values);  // "3, 17 and 40"
 std::string describe(const Workspace& workspace, Index ordinal);  // "x[3, 17]"
 std::string describe(const Workspace& workspace, const Region& region);
 
+constexpr const char* too_random =
+    "f is too random to check: it gives other values at the same x, and they drown its slope. Fix "
+    "its seed, or turn off dropout and sampling.";
+
 std::string closure_advice(const std::string& name);
 
 }  // namespace gradcheck

@@ -75,15 +75,18 @@ template <int points>
 Change compare_block(const CompareRule rule, const OutputBlock block, const double* upstream,
                      int count) {
   double slope = 0, bend = 0, gap = 0, bend_squares = 0, gap_squares = 0, swing_squares = 0;
-  double rounding_squares = 0, kink = 0, kink_squares = 0, moved = 0, resting = 0;
+  double rounding_squares = 0, kink = 0, kink_squares = 0, moved = 0, resting = 0,
+         resting_squares = 0;
 #pragma omp simd reduction(+ : slope, bend, gap, bend_squares, gap_squares, swing_squares) \
-    reduction(+ : rounding_squares, kink, kink_squares, moved) reduction(max : resting)
+    reduction(+ : rounding_squares, kink, kink_squares, moved, resting_squares)            \
+    reduction(max : resting)
   for (int i = 0; i < count; ++i) {
     const Change one = Change::of(respond_at<points>(rule, block, i), upstream[i]);
     slope += one.slope;
     swing_squares += one.swing_squares;
     rounding_squares += one.rounding_squares;
     moved += one.moved;
+    resting_squares += one.resting_squares;
     resting = larger(resting, one.resting);
     if constexpr (points == max_points) {
       bend += one.bend;
@@ -94,8 +97,8 @@ Change compare_block(const CompareRule rule, const OutputBlock block, const doub
       kink_squares += one.kink_squares;
     }
   }
-  return {slope, bend,         gap,   bend_squares, gap_squares, swing_squares, rounding_squares,
-          kink,  kink_squares, moved, resting};
+  return {slope, bend,         gap,   bend_squares, gap_squares,    swing_squares, rounding_squares,
+          kink,  kink_squares, moved, resting,      resting_squares};
 }
 
 Change compare(const CompareRule& rule, const OutputBlock& block, const double* upstream,

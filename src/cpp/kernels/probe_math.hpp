@@ -195,6 +195,7 @@ struct Change {
   double kink = 0, kink_squares = 0;  // the part of |gap| that rounding cannot explain
   double moved = 0;                   // how many did
   double resting = 0;                 // the coarsest rounding among those that did not
+  double resting_squares = 0;
 
   GRADCHECK_INLINE static Change of(const Response& response, double upstream) {
     constexpr double widest_rounding_gap = 12;  // three standard deviations of a noisy gap
@@ -212,7 +213,8 @@ struct Change {
             kink,
             kink * kink,
             moves ? 1. : 0.,
-            moves ? 0 : rounding};
+            moves ? 0 : rounding,
+            moves ? 0 : rounding * rounding};
   }
   GRADCHECK_INLINE void add(const Change& other) {
     slope += other.slope;
@@ -226,6 +228,7 @@ struct Change {
     kink_squares += other.kink_squares;
     moved += other.moved;
     resting = larger(resting, other.resting);
+    resting_squares += other.resting_squares;
   }
 };
 
