@@ -279,3 +279,11 @@ def test_a_copy_that_fits_nowhere_is_refused(table, monkeypatch):
 def test_a_bad_max_memory_is_refused(max_memory):
     with pytest.raises((TypeError, ValueError), match="max_memory"):
         gx.check(np.sum, np.ones(3), np.ones(3), max_memory=max_memory)
+
+
+def test_the_default_caps_what_is_saved_in_place(monkeypatch):
+    monkeypatch.setattr(_memory, "available", lambda: 128 * MB)
+    x = np.full((400_000, 64), 0.5)
+    loss = Watched([8, 399_999])
+    assert gx.check(loss, x, loss.gradient(x), inplace=True)
+    assert loss.growth < 80 * MB

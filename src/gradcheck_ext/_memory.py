@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Sized
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,23 +24,30 @@ LARGEST_PART = 1 << 31
 class Memory:
     def __init__(self, max_memory: int | None, views: list[Any]) -> None:
         self.max_memory, self.mappings = max_memory, Mappings()
-        total = sum(view.nbytes for view in views if isinstance(view, np.ndarray))
-        self._is_small = max_memory is None and total <= SMALL_CHECK
-        if max_memory is not None:
-            limit = whole_number("max_memory", max_memory)
-            if limit <= 0:
-                raise ValueError(f"max_memory is {limit}; it must be a positive number of bytes")
-        else:
-            limit = sys.maxsize if self._is_small else max(SMALL_CHECK, available() // 2)
-        self._left = limit
-        self._kept_for_parts = 0 if total <= limit else limit // 2
+        if max_memory is not None and whole_number("max_memory", max_memory) <= 0:
+            raise ValueError(f"max_memory is {max_memory}; it must be a positive number of bytes")
+        self._total = sum(view.nbytes for view in views if isinstance(view, np.ndarray))
+        self._copied = self._saved = 0
+        self._maps = False
+
+    @cached_property
+    def _limit(self) -> int:
+        if self.max_memory is not None:
+            return int(self.max_memory)
+        return sys.maxsize if self._total <= SMALL_CHECK else max(SMALL_CHECK, available() // 2)
+
+    def will_save(self, x: Any, rows: Sized | None) -> None:
+        """Notes an array that is perturbed in place."""
+        if isinstance(x, np.ndarray) and x.ndim and x.size:
+            self._saved += x.nbytes if rows is None else len(rows) * x.nbytes // len(x)
 
     @property
     def part_size(self) -> int | None:
-        if self._is_small:
+        if self.max_memory is not None:
+            return max(self._limit - self._copied, 1)
+        if not self._maps and self._copied + self._saved <= SMALL_CHECK:
             return None
-        left = max(self._left, 1)
-        return min(LARGEST_PART, 1 << left.bit_length() - 1) if self.max_memory is None else left
+        return min(LARGEST_PART, 1 << max(self._limit - self._copied, 1).bit_length() - 1)
 
     def map_instead(self, view: Array, name: str) -> tuple[Array, Array] | None:
         """Two mappings of the array, to read and to perturb; or None if it is to be copied."""
@@ -46,17 +55,18 @@ class Memory:
             return None
         extent = self.mappings.extent_of(view) if is_plain(view) else None
         if extent and (file := extent.open()):
-            return _map_twice(extent, file)
+            return self._map_twice(extent, file)
         needed = view.nbytes * (1 if is_plain(view) else 2)
-        if needed > self._left - self._kept_for_parts:
-            return _map_twice(*_spill(view, name))
-        self._left -= needed
+        for_copies = self._limit if self._total <= self._limit else self._limit // 2
+        if self._copied + needed > for_copies:
+            return self._map_twice(*_spill(view, name))
+        self._copied += needed
         return None
 
-
-def _map_twice(extent: Extent, file: BinaryIO) -> tuple[Array, Array]:
-    with file:
-        return extent.map(file), extent.map(file)
+    def _map_twice(self, extent: Extent, file: BinaryIO) -> tuple[Array, Array]:
+        self._maps = True
+        with file:
+            return extent.map(file), extent.map(file)
 
 
 def _spill(view: Array, name: str) -> tuple[Extent, BinaryIO]:

@@ -97,6 +97,8 @@ class Inputs:
         if inplace:
             written = [one for one in self.variables if one.access == _core.IN_PLACE]
             _refuse_overlap(written, [self._footprint(one) for one in written])
+            for one in written:
+                self.memory.will_save(one.x, one.rows)
 
     def _footprint(self, variable: Variable) -> Array:
         leaf = self.tree.leaves[variable.leaves[0]]
