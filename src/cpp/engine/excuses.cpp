@@ -91,6 +91,12 @@ bool Excuses::step_is_too_long(const Ladder& ladder, const Reading& accuser) con
       return true;
   }
 
+  // Outputs that only stir in their last place may be taking turns, as in a sort of close values.
+  const bool stirs = !accuser.is_flat() && accuser.swing < plainly_rough * accuser.rounding;
+  if (stirs && prober_.outputs().size() > 1 &&
+      prober_.claim().precision(direction_.region).is_half())
+    return true;
+
   // A long secant needs their support, unless f is plainly straight along it.
   const bool straight = accuser.noise <= bare_rounding * accuser.rounding ||
                         accuser.noise < sharp * std::abs(accuser.measured);

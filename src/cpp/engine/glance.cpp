@@ -12,6 +12,9 @@ constexpr int most_rounds = 8;
 constexpr Index few_entries = 64;
 constexpr double doubt_among_few = 1e-4;
 
+// A gate is this many times the outputs' rounding, if the target allows.
+constexpr double roundings_per_gate = 30;
+
 // A residual this many times the noise is searched at once, without a ladder to choose the step.
 constexpr double glaring = 100;
 
@@ -48,24 +51,30 @@ Glance glance_over(Prober& prober, const Region& region, Ledger& ledger) {
   // The claim may be redrawn below; resolution is in terms of the plain one.
   Sensitivity noticed;
   Reading first;
-  double doubt = 1;
+  double doubt = 1, gate = type.gate;
   for (int round = 0; round < most_rounds && (round < least_rounds || doubt > enough_doubt);
        ++round) {
     const Direction direction = prober.random(region);
     const Reading reading = prober.glance(direction, size);
-    double off = gates(reading, type.gate);
+    if (round == 0 && reading.valid) {
+      // Where rounding alone would close the gate, smaller groups could do little better.
+      gate = std::max(
+          gate, std::min(roundings_per_gate * reading.rounding / reading.unit, type.target / 3));
+    }
+    double off = gates(reading, gate);
     if (round == 0 && off <= 1) {
       first = reading;
-      noticed = sensitivity(prober, reading, 2 * type.gate * reading.unit);
+      noticed = sensitivity(prober, reading, 2 * gate * reading.unit);
       if (prober.varies_upstream() && !reading.is_flat()) {
         ledger.note_sensitivity(prober, noticed);
         noticed.clear();
         prober.draw_claim({.balanced = true, .hasty = true});
-        off = std::max(off, gates(prober.reread(), type.gate));
+        off = std::max(off, gates(prober.reread(), gate));
       }
     }
     if (!(off <= 1)) return disagreement(prober, direction);
-    doubt *= reading.is_flat() ? 0 : off;
+    const bool only_rounds = wide && std::abs(reading.residual()) < 2 * sigmas * reading.rounding;
+    doubt *= reading.is_flat() || only_rounds ? 0 : off;
   }
 
   // A leaf with no claim has no scale of its own, and might hide behind the others'.

@@ -17,16 +17,11 @@ std::set<Index> draw_distinct(Index count, Index total, std::uint64_t key) {
   return drawn;
 }
 
-double scale_at(const Prober& prober, Index ordinal) {
-  return std::max(std::abs(prober.workspace().value(ordinal)),
-                  prober.workspace().leaf_of(ordinal).typical);
-}
-
 double size_for_step(const Prober& prober, Index ordinal, double step) {
   const double x = std::abs(prober.workspace().value(ordinal));
   const double epsilon =
       precision_of(prober.workspace().leaf_of(ordinal).variable->x.dtype).epsilon;
-  return std::max(short_of_zero(x, step), epsilon * x) / scale_at(prober, ordinal);
+  return std::max(short_of_zero(x, step), epsilon * x) / prober.workspace().scale_at(ordinal);
 }
 
 class EntryChecker {
@@ -39,7 +34,7 @@ class EntryChecker {
         usual_size_(prober.usual_size(prober.workspace().held())) {}
 
   double size_at(Index ordinal) const {
-    const double step = policy_.step.value_or(usual_size_ * scale_at(prober_, ordinal));
+    const double step = policy_.step.value_or(usual_size_ * prober_.workspace().scale_at(ordinal));
     return size_for_step(prober_, ordinal, step);
   }
 

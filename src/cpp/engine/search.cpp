@@ -98,7 +98,14 @@ class Searcher {
       if (lead.significance() >= sigmas && lead.direction.region.size() > 1)
         groups_.push_back(lead);
     }
-    examine(lead.direction.region.front());
+    const Index ordinal = lead.direction.region.front();
+    const auto entry = examine(ordinal);
+    // An entry that is right, yet plainly made the residual, has a feature within the lead's step.
+    if (entry && !entry->differs() && lead.significance() > sigmas && entry->size < lead.size) {
+      const double step = lead.size * prober_.workspace().scale_at(ordinal);
+      evidence_.met_kink |= std::abs(entry->measured - entry->claimed) + entry->error <
+                            std::abs(lead.residual) / (2 * step);
+    }
   }
 
   // A smaller group takes larger steps, and has less noise.
@@ -148,14 +155,15 @@ class Searcher {
     return tallies[0].lead();
   }
 
-  void examine(Index ordinal) {
-    if (!examined_.insert(ordinal).second) return;
+  std::optional<Measurement> examine(Index ordinal) {
+    if (!examined_.insert(ordinal).second) return std::nullopt;
     Measurement measurement =
         evidence_.entries.empty()
             ? measure(prober_, entry_direction(ordinal), root_.near_ties)
             : measure_again(prober_, ordinal, evidence_.entries.front().measurement.size);
     evidence_.met_kink |= measurement.kinked;
-    if (measurement.differs()) evidence_.entries.push_back({ordinal, std::move(measurement)});
+    if (measurement.differs()) evidence_.entries.push_back({ordinal, measurement});
+    return measurement;
   }
 
   // A wrong factor shows best where the claim is largest.

@@ -42,6 +42,9 @@ class Workspace {
   std::size_t leaf_at(Index ordinal) const;
   const Leaf& leaf_of(Index ordinal) const { return leaves_[leaf_at(ordinal)]; }
   double value(Index ordinal) const;
+  double scale_at(Index ordinal) const {  // what an entry's steps are relative to
+    return std::max(std::abs(value(ordinal)), leaf_of(ordinal).typical);
+  }
   bool overlaps(const Array& array) const;  // with what f reads
 
   // The entries in groups that share a type and fit in memory together. Only the entries of the
