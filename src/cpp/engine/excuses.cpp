@@ -98,7 +98,7 @@ bool Excuses::step_is_too_long(const Ladder& ladder, const Reading& accuser) con
     return true;
 
   // A long secant needs their support, unless f is plainly straight along it.
-  const bool straight = accuser.noise <= bare_rounding * accuser.rounding ||
+  const bool straight = accuser.is_flat() || accuser.noise <= bare_rounding * accuser.rounding ||
                         accuser.noise < sharp * std::abs(accuser.measured);
   const bool supported = sum > weights / 2 && sum > sigmas / 2 * std::sqrt(weights);
   return accuser.size > long_step && (is_group() ? !supported : !straight && !supported);

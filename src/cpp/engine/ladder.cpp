@@ -78,7 +78,8 @@ class Climber {
   bool shows_feature(const Reading& rung) const {
     const double coarsest_rounding =
         rung.rounding * precision_of(DType::bfloat16).epsilon / output_epsilon_;
-    return rung.noise > std::max({inner_roundings * coarsest_rounding, gentle_bend * rung.swing,
+    return !rung.is_flat() &&
+           rung.noise > std::max({inner_roundings * coarsest_rounding, gentle_bend * rung.swing,
                                   type_.is_half() ? 0 : faint_roughness * type_.epsilon});
   }
 
@@ -122,7 +123,7 @@ class Climber {
     // While the claim is in doubt, go down to where the disagreement fades. Even a clean rung may
     // owe its looks to a period of f, or hide a small feature in the rounding of a large swing.
     const double doubt = disagrees(best) ? std::abs(best.deviation()) / rung.error() : 0;
-    if (rung.noise <= bare_rounding * rung.rounding || is_fine(rung)) {
+    if (rung.noise <= bare_rounding * rung.rounding || rung.is_flat() || is_fine(rung)) {
       if (!disagrees(rung) && !(shows_feature(best) && doubt > 1)) return 0;
       if (count > 1 && rung.significance() < 1.5 * sigmas) return 0;
       const bool long_way = rung.size > 2 * ladder_.usual_size;

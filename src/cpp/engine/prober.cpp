@@ -285,8 +285,9 @@ Reading Prober::assemble(const Motions* motions, const Change& change) const {
                      (change.moved > 0 ? std::sqrt(change.rounding_squares) : change.resting);
   reading.dust = dust * std::min(size_, 1.) * reading.rounding;
   reading.allowance += reading.dust;
+  if (change.moved == 0) reading.noise = hidden_noise_;
   reading.unseen = std::sqrt(change.resting_squares);
-  reading.noise = std::max(std::sqrt(slope_variance(gap, bend)), reading.rounding);
+  reading.noise = std::max({reading.noise, std::sqrt(slope_variance(gap, bend)), reading.rounding});
   reading.kink = coherent || direction_.aim == Aim::claim
                      ? change.kink
                      : std::min(change.kink, kink_sigmas * std::sqrt(change.kink_squares));

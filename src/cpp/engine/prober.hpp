@@ -97,6 +97,10 @@ class Prober {
   // The step that balances truncation and rounding, and the least that moves every entry.
   double usual_size(const Region& region) const;
   double least_size(const Region& region) const;
+
+  // The noise of a lone output, as groups have shown it. An output that stays flat may have lost a
+  // step of that size in the rounding of something larger than itself.
+  void note_noise(double noise) { hidden_noise_ = noise; }
   void forbid_below(double size) { least_size_ = std::max(least_size_, size); }
 
   DType inner_precision() const;
@@ -133,7 +137,7 @@ class Prober {
   Workspace workspace_;
   Outputs outputs_;
   ClaimedGradient claim_;
-  double output_norm_ = 0, boost_ = 1, least_size_ = 0;
+  double output_norm_ = 0, boost_ = 1, least_size_ = 0, hidden_noise_ = 0;
   Index evaluations_ = 0, draws_ = 0, claims_ = 0;
 
   // The last probe.

@@ -123,6 +123,12 @@ class Sweeper {
   // What the whole region's ladder says about f itself.
   void take_note(const Ladder& ladder) {
     if (ledger_.report.residuals.empty()) ledger_.report.residuals = residuals_of(ladder);
+    double quietest = HUGE_VAL;
+    for (const Reading& rung : ladder.rungs) {
+      if (!rung.is_flat()) quietest = std::min(quietest, rung.noise);
+    }
+    if (is_finite(quietest) && !ladder.kinked && prober_.outputs().size() == 1)
+      prober_.note_noise(quietest);
     if (ladder.staircase)
       prober_.forbid_below(std::min(ladder.best().size / 4, ladder.rungs.back().size));
     if (ladder.ambiguous) {
