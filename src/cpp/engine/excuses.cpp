@@ -28,6 +28,9 @@ constexpr double inner_roundings = 16;
 // Noise this many times the rounding of the outputs comes from something else.
 constexpr double plainly_rough = 10;
 
+// A swing of up to this many roundings is a change in the last place.
+constexpr double stirring = 5;
+
 // Enough to land on a side that one nudge in two finds, 999 times in 1,000.
 constexpr int nudges = 10;
 
@@ -91,8 +94,22 @@ bool Excuses::step_is_too_long(const Ladder& ladder, const Reading& accuser) con
       return true;
   }
 
+  if (const auto count = ladder.rungs.size();
+      count > 2 && ladder.rungs[count - 2].size < accuser.size) {
+    // Just beyond a narrow feature, only the last rungs turn towards the claim.
+    const Reading &last = ladder.rungs[count - 1], &before = ladder.rungs[count - 2];
+    const auto lost = [&](const Reading& rung) {
+      return 1 - rung.deviation() / accuser.deviation();
+    };
+    const auto score = [&](const Reading& rung) {
+      return lost(rung) * std::abs(accuser.deviation()) * rung.length / rung.noise;
+    };
+    if (!last.is_flat() && lost(last) > 0.5 && lost(last) > lost(before) &&
+        std::min(score(last), score(before)) > sigmas / 3)
+      return true;
+  }
   // Outputs that only stir in their last place may be taking turns, as in a sort of close values.
-  const bool stirs = !accuser.is_flat() && accuser.swing < plainly_rough * accuser.rounding;
+  const bool stirs = !accuser.is_flat() && accuser.swing < stirring * accuser.rounding;
   if (stirs && prober_.outputs().size() > 1 &&
       prober_.claim().precision(direction_.region).is_half())
     return true;
