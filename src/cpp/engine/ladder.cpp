@@ -18,7 +18,7 @@ constexpr double doubtful_stairs = 0.03;
 
 // Roughness is a feature of f beyond this many roundings in bfloat16, this share of the swing, and
 // this many epsilons, which is what terms of ordinary size leave where they cancel.
-constexpr double inner_roundings = 3;
+constexpr double inner_roundings = 5;
 constexpr double gentle_bend = 0.1;
 constexpr double faint_roughness = 1000;
 
@@ -189,7 +189,11 @@ class Climber {
     for (std::size_t k = 0; k < own.size(); ++k) {
       const Reading& rung = own[k];
       if (feature && !shows_feature(rung)) {
-        if (ends_abruptly(*feature, rung)) carried = std::max(carried, feature->noise / 2);
+        if (ends_abruptly(*feature, rung)) {
+          carried = std::max(carried, feature->noise / 2);
+        } else {
+          least_error = HUGE_VAL;  // the steps above the feature say nothing of these
+        }
         feature = nullptr;
       }
       if (rung.error() > risen * least_error) {

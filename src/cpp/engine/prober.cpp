@@ -36,12 +36,13 @@ Prober::Prober(const Problem& problem, Model& model, const Options& options,
       claim_(workspace_, options.rtol) {
   workspace_.hold(workspace_.parts().front());
   outputs_.keep_base(evaluate(true));
-  refuse_bad_outputs();
-  output_norm_ = std::sqrt(outputs_.survey().squares);
+  const Survey survey = outputs_.survey();
+  refuse_bad_outputs(survey);
+  output_norm_ = std::sqrt(survey.squares);
   if (problem.reduce == Reduce::mean) output_norm_ /= static_cast<double>(outputs_.size());
 }
 
-void Prober::refuse_bad_outputs() const {
+void Prober::refuse_bad_outputs(const Survey& survey) const {
   const Index size = outputs_.size();
   if (size == 0 && !problem_.reads_argument) {
     throw std::invalid_argument("f returned no floating-point values, so it has no gradient");
@@ -53,7 +54,7 @@ void Prober::refuse_bad_outputs() const {
         "), but grad is the gradient of one number; pass reduce=\"mean\" or reduce=\"sum\" if "
         "they are per-example losses, or give the claim as vjp");
   }
-  if (const auto bad = static_cast<Index>(outputs_.survey().non_finite);
+  if (const auto bad = static_cast<Index>(survey.non_finite);
       bad > 0 && !problem_.skip_non_finite_outputs) {
     throw std::invalid_argument(
         "f is not finite at x: " + std::to_string(bad) + " of its " + std::to_string(size) +
@@ -195,7 +196,8 @@ Reading Prober::glance_nudged(const Direction& direction, double size, double nu
 }
 
 Reading Prober::finish() {
-  Reading reading = valid_ ? assemble(motions_, outputs_.compare(stencil_)) : Reading{};
+  if (valid_) change_ = outputs_.compare(stencil_);
+  Reading reading = valid_ ? assemble(motions_, change_) : Reading{};
   reading.outside = !reading.valid && has_moved();
   return reading;
 }
@@ -311,7 +313,7 @@ void Prober::draw_claim(Redraw how) {
   } else if (outputs_.size() == 1) {
     rule.constant = draws_ % 2 ? 0.75 : -1.25;  // exact in every type, and never 1
   } else if (how.balanced) {
-    const Change change = outputs_.compare(stencil_);
+    const Change& change = change_;
     const double moved = std::max(change.moved, 1.);
     const double faint = 0.25, rough = 0.5;  // of the outputs' root mean square
     rule.balanced = true;
@@ -327,7 +329,9 @@ void Prober::draw_claim(Redraw how) {
   claim_is_balanced_ = rule.balanced;
   outputs_.draw(rule, rule.balanced ? stencil_ : Stencil{});
   boost_ = 1;
-  for (const Array& weights : rule.boost > 1 ? outputs_.upstream() : std::vector<Array>{}) {
+  // It takes a pass to learn, and only a disagreement, which is never judged in haste, needs it.
+  for (const Array& weights :
+       rule.boost > 1 && !how.hasty ? outputs_.upstream() : std::vector<Array>{}) {
     boost_ = std::max(boost_, backend_for(weights).survey({&weights}, {0, weights.size()}).largest);
   }
 
@@ -379,6 +383,11 @@ bool Prober::secure_claim() {
   const bool refilled = !std::exchange(claim_was_secured_, true) && claim_.has_changed();
   if (!refilled && !claim_is_hasty_) return false;
   copies_claims_ |= refilled;
+  if (claim_is_balanced_) {
+    // The balance is struck from how the outputs respond under plain weights.
+    outputs_.draw({fresh_key()}, {});
+    finish();
+  }
   draw_claim({.balanced = claim_is_balanced_});
   return true;
 }

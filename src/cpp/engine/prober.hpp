@@ -113,7 +113,7 @@ class Prober {
   using Motions = std::vector<std::pair<std::size_t, Motion>>;  // by leaf
 
   std::span<const Array> evaluate(bool at_x = false, const Values& known = {});
-  void refuse_bad_outputs() const;
+  void refuse_bad_outputs(const Survey& survey) const;
 
   MoveTask task(std::size_t leaf, const Direction& direction, double size) const;
   Motions move(const Direction& direction, double size, int point, bool write, bool measure);
@@ -145,6 +145,7 @@ class Prober {
   double size_ = 0;
   Stencil stencil_;
   Motions motions_[max_points];
+  Change change_;
   std::optional<std::pair<Direction, double>> nudge_;
   bool valid_ = false;
 

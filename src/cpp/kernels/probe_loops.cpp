@@ -107,15 +107,14 @@ Change compare(const CompareRule& rule, const OutputBlock& block, const double* 
   return loop(rule, block, upstream, count);
 }
 
-template <class Format, bool balanced>
+template <class Format, int points>
 void draw_block(const UpstreamRule rule, const CompareRule compare, const OutputBlock block,
                 double* upstream, Index first, int count) {
   const std::uint64_t key = key_at(rule.key, first);
   const auto counter = static_cast<std::uint32_t>(first);
 #pragma omp simd
   for (int i = 0; i < count; ++i) {
-    upstream[i] = upstream_of<Format>(rule, block.base[i],
-                                      respond_at<balanced ? max_points : 0>(compare, block, i),
+    upstream[i] = upstream_of<Format>(rule, block.base[i], respond_at<points>(compare, block, i),
                                       random_bits(key, counter + i));
   }
 }
@@ -123,7 +122,9 @@ void draw_block(const UpstreamRule rule, const CompareRule compare, const Output
 void draw(DType dtype, const UpstreamRule& rule, const CompareRule& compare,
           const OutputBlock& block, double* upstream, Index first, int count) {
   with_format(dtype, [&]<class Format>(Format) {
-    const auto loop = rule.balanced ? draw_block<Format, true> : draw_block<Format, false>;
+    const auto loop = !rule.balanced               ? draw_block<Format, 0>
+                      : compare.stencil.points > 2 ? draw_block<Format, max_points>
+                                                   : draw_block<Format, 2>;
     loop(rule, compare, block, upstream, first, count);
   });
 }
