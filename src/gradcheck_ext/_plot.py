@@ -1,6 +1,7 @@
 """A report as a picture."""
 
 import math
+import textwrap
 
 import numpy as np
 from matplotlib import pyplot
@@ -14,18 +15,24 @@ _WRONG, _ERROR = "#cf222e", "#57606a"
 
 
 def plot(report: Report) -> Figure:
-    figure, (where, steps) = pyplot.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
-    cause = f": {report.cause.kind} ({report.cause.extent})" if report.cause else ""
-    figure.suptitle(report.status.upper() + cause, fontweight="bold", parse_math=False)
+    figure, (where, steps) = pyplot.subplots(1, 2, figsize=(10, 4), layout="constrained")
+    figure.suptitle(_headline(report), fontweight="bold", parse_math=False)
     _draw_findings(where, report)
     _draw_residuals(steps, report)
     return figure
 
 
+def _headline(report: Report) -> str:
+    if report:
+        return f"PASS, to a resolution of {report.resolution:.2g}"
+    cause = f": {report.cause.kind} ({report.cause.extent})" if report.cause else ""
+    return report.status.upper() + cause
+
+
 def _draw_findings(axes: Axes, report: Report) -> None:
     """The worst array as rows by columns, with any axes after the first laid side by side."""
     if not report.findings:
-        return _say(axes, "No entry was found wrong")
+        return _say(axes, textwrap.fill(report.reason or "No entry was found wrong", 50))
     worst = report.findings[0]
     array = next(one for one in report.arrays if one.path == worst.path)
     size = math.prod(array.shape)
@@ -49,14 +56,14 @@ def _draw_findings(axes: Axes, report: Report) -> None:
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.yaxis.set_visible(len(array.shape) > 1)
-    axes.set_title(f"Wrong entries found in {array.name} {array.shape}", parse_math=False)
+    axes.set_title(f"Entries proved wrong in {array.name} {array.shape}", parse_math=False)
     return None
 
 
 def _draw_residuals(axes: Axes, report: Report) -> None:
     points = [one for one in report.residuals if one.error > 0]
     if not points:
-        return _say(axes, "No step was tried")
+        return _say(axes, "No range of steps was needed" if report else "No steps to show")
     steps = [one.step for one in points]
     residuals = [one.residual or math.nan for one in points]
     colour = _WRONG if report.findings else "#0969da"
@@ -65,11 +72,11 @@ def _draw_residuals(axes: Axes, report: Report) -> None:
     )
     axes.loglog(steps, residuals, "o-", color=colour, label="|measured - claimed|")
     axes.set(xlabel="step, relative to x", ylabel="in units of the gradient's rms")
-    axes.set_title("A wrong claim's residual levels off")
-    axes.legend()
+    axes.set_title("The residual against the step")
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2, frameon=False)
     return None
 
 
 def _say(axes: Axes, text: str) -> None:
-    axes.text(0.5, 0.5, text, ha="center", va="center", transform=axes.transAxes)
+    axes.text(0.5, 0.5, text, ha="center", va="center", transform=axes.transAxes, parse_math=False)
     axes.set(xticks=[], yticks=[])
