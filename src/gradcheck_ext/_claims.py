@@ -196,6 +196,8 @@ def first_order(
                 f"{argument} is a {type(given).__name__}; it must be a function, and a gradient "
                 "that is already computed goes in grad"
             )
+    if jac is True:
+        raise TypeError("jac is True; if f returns (value, gradient), pass grad=True")
     if function.examples and not (vjp is jvp is jac is None):
         raise ValueError("with examples=, give the claim as grad: the gradient of their mean")
     if function.reduce and jvp is not None:

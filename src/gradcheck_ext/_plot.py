@@ -39,7 +39,8 @@ def _draw_findings(axes: Axes, report: Report) -> None:
     height = array.shape[0] if len(array.shape) > 1 else 1
     width = size // height
     wrong = [one.index for one in report.findings if one.path == worst.path]
-    rows, cols = np.divmod([np.ravel_multi_index(i, array.shape) if i else 0 for i in wrong], width)
+    positions = np.array([np.ravel_multi_index(i, array.shape) if i else 0 for i in wrong])
+    rows, cols = np.divmod(positions, width)
 
     axes.scatter(cols, rows, color=_WRONG, marker="s", s=28, clip_on=False, zorder=3)
     axes.annotate(

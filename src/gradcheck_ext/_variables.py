@@ -71,6 +71,11 @@ class Inputs:
         }
         views = [known[key] if key in known else NUMPY.view(leaf) for key, leaf in keyed]
         inexact = [number for number, view in enumerate(views) if view is not None]
+        if not inexact and callable(x):
+            raise TypeError(
+                f"x is {_kind(x)}; it must be the point to check at, as in check(f, x, grad). "
+                "For a PyTorch module, use gradcheck_ext.torch.check_module"
+            )
         if not inexact:
             raise ValueError(
                 f"there is nothing to differentiate: x ({_kind(x)}) holds no float or complex "

@@ -52,7 +52,7 @@ void Prober::refuse_bad_outputs(const Survey& survey) const {
         "f returned " + std::to_string(size) + " values (shape " +
         to_string(outputs_.base().front().shape) +
         "), but grad is the gradient of one number; pass reduce=\"mean\" or reduce=\"sum\" if "
-        "they are per-example losses, or give the claim as vjp");
+        "they are per-example losses, or give the claim as vjp or jac");
   }
   if (const auto bad = static_cast<Index>(survey.non_finite);
       bad > 0 && !problem_.skip_non_finite_outputs) {
