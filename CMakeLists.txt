@@ -87,6 +87,9 @@ function(gradcheck_add_isa isa)
   target_compile_definitions(gradcheck_${isa} PRIVATE GRADCHECK_ISA=${isa})
   target_compile_options(gradcheck_${isa} PRIVATE
     -O3 -fno-math-errno -fno-trapping-math -fopenmp-simd ${ARGN})
+  # Without this, GCC spills most of a long loop's vectors to the stack.
+  target_compile_options(gradcheck_${isa} PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns -fsched-pressure>)
   target_sources(gradcheck PRIVATE $<TARGET_OBJECTS:gradcheck_${isa}>)
 endfunction()
 

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "engine/backend.hpp"
+#include "kernels/probe_loops.hpp"
 
 namespace gradcheck {
-
-// Several blocks fit in the first-level cache together.
-constexpr int block_size = 1024;
 
 class Block {
  public:

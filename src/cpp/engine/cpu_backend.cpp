@@ -112,7 +112,9 @@ class CpuBackend final : public Backend {
     return sum_over(entries, [&](Interval block) {
       Block source;
       const double* values = source.load_doubles(from, block);
-      return values ? loops().survey(values, count(block)) : Survey{};
+      // Most of a table's gradient is zero, and a comparison is quicker than the sums.
+      const bool blank = !values || std::memcmp(values, zeros, block.size() * sizeof(double)) == 0;
+      return blank ? Survey{} : loops().survey(values, count(block));
     });
   }
 

@@ -44,7 +44,7 @@ class Differentiator {
 
  private:
   static double value_of(const Array& scalar) {
-    return with_format(scalar.dtype, [&]<class Format>(Format) {
+    return with_format(scalar.dtype, [&]<class Format>(Format) -> double {
       return Format::widen(*static_cast<const typename Format::Storage*>(scalar.data));
     });
   }

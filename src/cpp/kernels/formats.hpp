@@ -1,4 +1,6 @@
-// The floating-point formats, as conversions to and from double. All are branch-free, so that
+// The floating-point formats, as conversions to and from `Real`: double for itself, and float
+// for the others, which holds them exactly in twice as many lanes.
+// All are branch-free, so that
 // loops over them vectorise.
 #pragma once
 
@@ -21,16 +23,22 @@ GRADCHECK_INLINE To same_bits(From from) {
 template <class T>
 struct NativeFormat {
   using Storage = T;
-  static GRADCHECK_INLINE double widen(T value) { return value; }
-  static GRADCHECK_INLINE T narrow(double value) { return static_cast<T>(value); }
+  using Real = T;
+  static GRADCHECK_INLINE T widen(T value) { return value; }
+  template <class From>
+  static GRADCHECK_INLINE T narrow(From value) {
+    return static_cast<T>(value);
+  }
 };
 
 struct BFloat16Format {
   using Storage = std::uint16_t;
-  static GRADCHECK_INLINE double widen(Storage bits) {
+  using Real = float;
+  static GRADCHECK_INLINE float widen(Storage bits) {
     return same_bits<float>(std::uint32_t{bits} << 16);
   }
-  static GRADCHECK_INLINE Storage narrow(double value) {
+  template <class From>
+  static GRADCHECK_INLINE Storage narrow(From value) {
     const auto bits = same_bits<std::uint32_t>(static_cast<float>(value));
     return static_cast<Storage>((bits + 0x7fffu + (bits >> 16 & 1)) >> 16);
   }
@@ -38,13 +46,15 @@ struct BFloat16Format {
 
 struct Float16Format {
   using Storage = std::uint16_t;
-  static GRADCHECK_INLINE double widen(Storage half) {
+  using Real = float;
+  static GRADCHECK_INLINE float widen(Storage half) {
     const std::uint32_t sign = (half & 0x8000u) << 16, rest = half & 0x7fffu;
     const std::uint32_t normal = (rest << 13) + ((rest >= 0x7c00u ? 224u : 112u) << 23);
     const auto tiny = same_bits<std::uint32_t>(static_cast<float>(std::int32_t(rest)) * 0x1p-24f);
     return same_bits<float>(sign | (rest < 0x400u ? tiny : normal));
   }
-  static GRADCHECK_INLINE Storage narrow(double value) {
+  template <class From>
+  static GRADCHECK_INLINE Storage narrow(From value) {
     const auto bits = same_bits<std::uint32_t>(static_cast<float>(value));
     const std::uint32_t sign = bits >> 16 & 0x8000u, rest = bits & 0x7fffffffu;
     // Adding 0.5 leaves a subnormal's rounded mantissa in the low bits.
@@ -56,8 +66,8 @@ struct Float16Format {
   }
 };
 
-template <class Format>
-GRADCHECK_INLINE double rounded(double value) {
+template <class Format, class From>
+GRADCHECK_INLINE typename Format::Real rounded(From value) {
   return Format::widen(Format::narrow(value));
 }
 

@@ -28,6 +28,7 @@ Survey survey(const double* values, int count) {
   return {squares, sum, nonzero, non_finite, largest};
 }
 
+// Two short loops keep their values in registers, where one long one does not.
 template <class Format, bool plain, bool with_claim>
 Motion move_block(const MoveRule rule, const void* from, const double* claim, void* to, Index first,
                   int count) {
@@ -35,20 +36,24 @@ Motion move_block(const MoveRule rule, const void* from, const double* claim, vo
   auto* out = static_cast<typename Format::Storage*>(to);
   const std::uint64_t key = key_at(rule.step.key, first);
   const auto counter = static_cast<std::uint32_t>(first);
+  alignas(64) typename Format::Real distances[block_size];
+#pragma omp simd
+  for (int i = 0; i < count; ++i) {
+    const auto moved =
+        move_entry<Format, plain>(rule, x[i], plain ? 0 : claim[i], random_bits(key, counter + i));
+    out[i] = moved.value;
+    if constexpr (with_claim) distances[i] = moved.distance;
+  }
+  if constexpr (!with_claim) return {};
+
   double claimed = 0, claimed_squares = 0, squares = 0, shortest = HUGE_VAL;
 #pragma omp simd reduction(+ : claimed, claimed_squares, squares) reduction(min : shortest)
   for (int i = 0; i < count; ++i) {
-    const double g = with_claim ? claim[i] : 0;
-    const auto [value, distance] =
-        move_entry<Format, plain>(rule, x[i], g, random_bits(key, counter + i));
-    out[i] = value;
-    if constexpr (with_claim) {
-      const Motion one = Motion::of(g, distance);
-      claimed += one.claimed;
-      claimed_squares += one.claimed_squares;
-      squares += one.squares;
-      shortest = smaller(shortest, one.shortest);
-    }
+    const Motion one = Motion::of(claim[i], distances[i]);
+    claimed += one.claimed;
+    claimed_squares += one.claimed_squares;
+    squares += one.squares;
+    shortest = smaller(shortest, one.shortest);
   }
   return {claimed, claimed_squares, squares, shortest};
 }
@@ -64,11 +69,16 @@ Motion move(DType dtype, const MoveRule& rule, const void* x, const double* clai
   });
 }
 
+// One output at each point. A local array would be kept in memory, lane by lane.
+struct Across {
+  const OutputBlock& block;
+  int i;
+  GRADCHECK_INLINE double operator[](int point) const { return block.points[point][i]; }
+};
+
 template <int points>
 GRADCHECK_INLINE Response respond_at(const CompareRule& rule, const OutputBlock& block, int i) {
-  double values[max_points];
-  for (int k = 0; k < points; ++k) values[k] = block.points[k][i];
-  return respond<points>(rule, block.base[i], values);
+  return respond<points>(rule, block.base[i], Across{block, i});
 }
 
 template <int points>

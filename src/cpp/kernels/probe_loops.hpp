@@ -5,6 +5,9 @@
 
 namespace gradcheck {
 
+// The most entries in a block. Several fit in the first-level cache together.
+constexpr int block_size = 1024;
+
 // A block of one output: its value at x, then at each point of the stencil.
 struct OutputBlock {
   const double* base;

@@ -3,19 +3,31 @@
 
 #include <cfloat>
 #include <cmath>
+#include <type_traits>
 
 #include "kernels/formats.hpp"
 #include "kernels/random.hpp"
 
 namespace gradcheck {
 
-GRADCHECK_INLINE double larger(double a, double b) { return a > b ? a : b; }
-GRADCHECK_INLINE double smaller(double a, double b) { return a < b ? a : b; }
+template <class T>
+GRADCHECK_INLINE T larger(T a, std::type_identity_t<T> b) {
+  return a > b ? a : b;
+}
+template <class T>
+GRADCHECK_INLINE T smaller(T a, std::type_identity_t<T> b) {
+  return a < b ? a : b;
+}
 GRADCHECK_INLINE bool is_finite(double a) { return fabs(a) <= DBL_MAX; }
+
+GRADCHECK_INLINE double magnitude_of(double a) { return fabs(a); }
+GRADCHECK_INLINE float magnitude_of(float a) { return fabsf(a); }
+GRADCHECK_INLINE double signed_like(double a, double b) { return copysign(a, b); }
+GRADCHECK_INLINE float signed_like(float a, float b) { return copysignf(a, b); }
 
 // In +-[0.75, 1.25). Far from zero, so that every entry counts; spread out, so that two equal
 // errors cannot cancel.
-GRADCHECK_INLINE double random_weight(std::uint32_t bits) {
+GRADCHECK_INLINE float random_weight(std::uint32_t bits) {
   const float size = same_bits<float>((bits & 0x803fffffu) | 0x3f800000u);
   return size - same_bits<float>((bits & 0x80000000u) | 0x3e800000u);
 }
@@ -54,27 +66,35 @@ struct StepRule {
   }
 };
 
-template <class Format, bool plain>
-GRADCHECK_INLINE double step_of(const StepRule& rule, double x, double claim, std::uint32_t bits) {
-  const double magnitude = fabs(x);
-  double weight = random_weight(bits), scale = larger(magnitude, rule.typical);
+template <class Format, bool plain, class Real = typename Format::Real>
+GRADCHECK_INLINE Real step_of(const StepRule& rule, typename Format::Real x,
+                              typename Format::Real gained_claim, std::uint32_t bits) {
+  const Real magnitude = magnitude_of(x);
+  Real weight = random_weight(bits), scale = larger(magnitude, Real(rule.typical));
   if constexpr (!plain) {
-    const double away = x > 0 ? 1 : -1;
-    weight = rule.aim == Aim::up ? 1 : weight;
-    weight = rule.aim == Aim::claim ? larger(-1, smaller(1, claim * rule.claim_gain)) : weight;
-    weight = rule.aim == Aim::scale ? away : weight;
-    weight = rule.aim == Aim::inward ? -away * fabs(weight) : weight;
-    weight = rule.aim == Aim::outward ? away * fabs(weight) : weight;
-    scale = (rule.relative & (x != 0)) ? magnitude : scale;
-    const double lot = static_cast<std::int32_t>(bits * 0x9e3779b1u >> 1) * 0x1p-31;
-    const bool rests = ((rule.subset == Subset::zeros) & (x != 0)) |
-                       ((rule.subset == Subset::nonzeros) & (x == 0)) |
-                       ((rule.subset == Subset::unclaimed) & (claim != 0)) | (lot >= rule.density);
-    weight = rests ? 0 : weight;
+    // The choices are factors of 0 and 1, since a loop with so many branches is not vectorised.
+    const auto is = [](auto choice, auto option) {
+      return Real(1 << int(choice) >> int(option) & 1);
+    };
+    const Real away = x > 0 ? 1 : -1, claim = larger(smaller(gained_claim, 1), -1);
+    const Real sideways = is(rule.aim, Aim::outward) - is(rule.aim, Aim::inward);
+    weight = is(rule.aim, Aim::random) * weight + is(rule.aim, Aim::up) +
+             is(rule.aim, Aim::claim) * claim +
+             (is(rule.aim, Aim::scale) + sideways * magnitude_of(weight)) * away;
+    const Real least_scale = is(rule.relative, false) * Real(rule.typical);
+    scale = x == 0 ? scale : larger(magnitude, least_scale);
+
+    const Real if_zero = 1 - is(rule.subset, Subset::nonzeros),
+               if_not = 1 - is(rule.subset, Subset::zeros);
+    const Real if_claimed = 1 - is(rule.subset, Subset::unclaimed);
+    const Real lot = Real(static_cast<std::int32_t>(bits * 0x9e3779b1u >> 8)) * Real(0x1p-24);
+    weight *= (x == 0 ? if_zero : if_not) * (gained_claim != 0 ? if_claimed : 1);
+    weight = lot < Real(rule.density) ? weight : 0;
   }
   // A whole number of units in the last place, so that its multiples lie evenly around x.
-  const double length = rounded<Format>(magnitude + fabs(weight) * scale * rule.size) - magnitude;
-  return is_finite(length) ? copysign(length, weight) : 0;
+  const Real start = signed_like(magnitude, weight);
+  const Real step = rounded<Format>(start + weight * Real(rule.size) * scale) - start;
+  return step - step == 0 ? step : 0;  // an entry that is not finite stays as it is
 }
 
 // Writes x + multiple * step, and measures from x + reference * step.
@@ -88,21 +108,26 @@ struct MoveRule {
 template <class Format>
 struct Moved {
   typename Format::Storage value;
-  double distance;  // as it really is after rounding
+  typename Format::Real distance;  // as it really is after rounding
 };
 
 template <class Format, bool plain>
 GRADCHECK_INLINE Moved<Format> move_entry(const MoveRule& rule, typename Format::Storage stored,
                                           double claim, std::uint32_t bits) {
-  const double x = Format::widen(stored);
-  const double step = step_of<Format, plain>(rule.step, x, claim, bits);
-  const auto moved = Format::narrow(x + rule.multiple * step);
-  const double difference = Format::widen(moved) - rounded<Format>(x + rule.reference * step);
-  const double distance = step == 0 ? 0 : difference;
+  using Real = typename Format::Real;
+  const Real x = Format::widen(stored);
+  const Real step = step_of<Format, plain>(rule.step, x, Real(claim * rule.step.claim_gain), bits);
+  const Real point = x + Real(rule.multiple) * step;
+  const auto moved = Format::narrow(point);
+  const Real difference = Format::widen(moved) - rounded<Format>(x + Real(rule.reference) * step);
+  const Real distance = step == 0 ? 0 : difference;
   if constexpr (!plain) {
-    if (rule.tangent_gain != 0) return {Format::narrow(distance * rule.tangent_gain), distance};
+    const Real tangent = distance * Real(rule.tangent_gain);
+    // The gain alone decides, but a choice that is the same in every lane is not vectorised.
+    const bool is_tangent = larger(magnitude_of(tangent), Real(rule.tangent_gain)) > 0;
+    return {Format::narrow(is_tangent ? tangent : point), distance};
   }
-  return {step == 0 ? stored : moved, distance};
+  return {moved, distance};
 }
 
 // Sums over the entries that moved, of claim g and distance d.
@@ -113,7 +138,7 @@ struct Motion {
   double shortest = HUGE_VAL;  // least non-zero |d|
 
   GRADCHECK_INLINE static Motion of(double claim, double distance) {
-    const double claimed = distance == 0 ? 0 : claim * distance;
+    const double claimed = claim * distance;
     return {claimed, claimed * claimed, distance * distance,
             distance == 0 ? HUGE_VAL : fabs(distance)};
   }
@@ -171,12 +196,12 @@ struct Response {
   double rounding;  // the spread of one evaluation's rounding error
 };
 
-template <int points>
-GRADCHECK_INLINE Response respond(const CompareRule& rule, double base, const double* values) {
+template <int points, class Values>
+GRADCHECK_INLINE Response respond(const CompareRule& rule, double base, Values values) {
   Response response{0, 0, 0, 0, 0};
   for (int k = 0; k < points; ++k) {
     // An output that is not finite at x has no derivative, and is left out.
-    const double difference = is_finite(base) ? values[k] - base : 0;
+    const double value = values[k], difference = is_finite(base) ? value - base : 0;
     response.slope += rule.stencil.slope[k] * difference;
     response.bend += rule.stencil.bend[k] * difference;
     response.gap += rule.stencil.gap[k] * difference;
@@ -250,7 +275,7 @@ GRADCHECK_INLINE double upstream_of(const UpstreamRule& rule, double base, const
   double weight = random_weight(bits);
   constexpr double digits_kept = 1e9;  // rounding is never raised to within this of the swing
   const double gain = rule.swing / (response.swing + digits_kept * response.rounding + DBL_MIN);
-  weight *= response.swing > 0 ? larger(1, smaller(rule.boost, gain)) : 1;
+  weight *= response.swing > 0 ? larger(smaller(rule.boost, gain), 1) : 1;
   weight = fabs(response.bend) + fabs(response.gap) > rule.roughest ? 0 : weight;
   weight = rule.constant != 0 ? rule.constant : rounded<Format>(weight);
   return is_finite(base) ? weight : 0;
