@@ -56,7 +56,11 @@ void Ledger::begin(const Prober& prober) {
 void Ledger::note_sensitivity(const Prober& prober, const Sensitivity& sensitivity) {
   const ClaimedGradient& claim = prober.claim();
   for (const auto& [i, noticed] : sensitivity) {
-    const double allowed = claim.precision(i).relative * claim.survey(i).largest + claim.slack(i);
+    const Precision& type = claim.precision(i);
+    // With no claim to set a scale, a far smaller one would count as rounding.
+    const double allowed = claim.rms(i) > 0
+                               ? type.relative * claim.survey(i).largest + claim.slack(i)
+                               : type.gate + claim.slack(i);
     leaves_[i].resolution =
         std::max(leaves_[i].resolution, noticed + allowance_margin * allowed / claim.unit(i));
   }

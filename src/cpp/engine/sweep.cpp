@@ -27,6 +27,9 @@ constexpr Index kink_budget = 1200;
 // Splitting helps as the root of the number of groups, so a target further off is not pursued.
 constexpr double within_reach = 8;
 
+// Up to this many leaves are swept apart if together they are too blurred.
+constexpr std::size_t few_leaves = 8;
+
 // An aimed probe is as good as it need be at this error, relative to the claim.
 constexpr double aimed_precision = 2e-3;
 
@@ -57,11 +60,22 @@ class Sweeper {
     if (glance.lead && pursue(*glance.lead, true)) return guilty_;
     if (!prober_.has_probed()) prober_.glance(prober_.random(region_), prober_.usual_size(region_));
     prober_.secure_claim();
+    return look_closely();
+  }
+
+ private:
+  std::optional<Lead> look_closely() {
     if (prober_.claim_is_balanced()) prober_.draw_claim({});
 
     Cell whole = tune(prober_.random(region_));
     if (whole.unresolved && !prober_.is_repeatable()) {
       doubt(region_, too_random);
+      return std::nullopt;
+    }
+    if (const auto leaves = leaves_worth_parting(whole); !leaves.empty()) {
+      for (const Region& leaf : leaves) {
+        if (auto lead = Sweeper(prober_, leaf, ledger_, evidence_).look_closely()) return lead;
+      }
       return std::nullopt;
     }
     // Kinks at zero would only start searches that lead nowhere, so they are set apart first.
@@ -72,7 +86,21 @@ class Sweeper {
     return std::nullopt;
   }
 
- private:
+  // The few inputs of a fused kernel each suffer from the noise of all the others, and only one
+  // alone can be cut into bins.
+  std::vector<Region> leaves_worth_parting(const Cell& whole) const {
+    if (!whole.reading.valid ||
+        caught_sigmas * whole.reading.spread() < type_.target * whole.reading.unit)
+      return {};
+    std::vector<Region> leaves;
+    for (const Leaf& leaf : prober_.workspace().leaves()) {
+      if (Region part = region_.within(leaf.ordinals); !part.empty())
+        leaves.push_back(std::move(part));
+      if (leaves.size() > few_leaves) return {};
+    }
+    return leaves.size() > 1 ? leaves : std::vector<Region>{};
+  }
+
   bool pursue(const Lead& lead, bool hasty) {
     evidence_.met_kink = false;
     search(prober_, lead, hasty, evidence_);
@@ -166,7 +194,7 @@ class Sweeper {
       const double off = std::abs(lead->residual);
       const bool repeats = any_leaf(region_, std::mem_fn(&Leaf::has_repeats));
       const bool kinks =
-          (repeats && cell.reading.kink > 0) ||
+          (repeats && cell.reading.kink > 0) || off < 1.5 * cell.reading.kink ||
           (evidence_.met_kink && (repeats || cell.kinked || off < sharp * cell.reading.claim_norm));
       cell.kinked |= kinks;
       if (kinks || off < (type_.is_half() ? 1 : sigmas) * cell.reading.allowance) {
