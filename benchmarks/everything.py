@@ -251,7 +251,11 @@ def imports(full: bool) -> None:
         "import time, numpy; start = time.perf_counter(); import gradcheck_ext; "
         "print(time.perf_counter() - start)"
     )
-    print(ms(min(float(run(sys.executable, "-c", code, check=True).stdout) for _ in range(7))))
+    # The first run writes bytecode, as pip does. Without it, the time is mostly the compiler's.
+    with tempfile.TemporaryDirectory() as cache:
+        env = {**os.environ, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        runs = [run(sys.executable, "-c", code, env=env, check=True) for _ in range(7)]
+    print(ms(min(float(one.stdout) for one in runs)))
 
 
 OWN = {one.__name__: one for one in (sizes, precisions, layouts, tensors, cpp, command, imports)}

@@ -73,7 +73,7 @@ class Inputs:
         inexact = [number for number, view in enumerate(views) if view is not None]
         if not inexact and callable(x):
             raise TypeError(
-                f"x is {_kind(x)}; it must be the point to check at, as in check(f, x, grad). "
+                "x is a function; it must be the point to check at, as in check(f, x, grad). "
                 "For a PyTorch module, use gradcheck_ext.torch.check_module"
             )
         if not inexact:
