@@ -31,9 +31,11 @@ endfunction()
 add_library(gradcheck STATIC
   src/cpp/api/check.cpp
   src/cpp/api/checkgrad.cpp
+  src/cpp/engine/aimed.cpp
   src/cpp/engine/bins.cpp
   src/cpp/engine/blocks.cpp
   src/cpp/engine/cause.cpp
+  src/cpp/engine/cell.cpp
   src/cpp/engine/check.cpp
   src/cpp/engine/claim.cpp
   src/cpp/engine/cpu_backend.cpp
@@ -48,6 +50,8 @@ add_library(gradcheck STATIC
   src/cpp/engine/outputs.cpp
   src/cpp/engine/prober.cpp
   src/cpp/engine/prober_ahead.cpp
+  src/cpp/engine/prober_claim.cpp
+  src/cpp/engine/prober_reading.cpp
   src/cpp/engine/proof.cpp
   src/cpp/engine/region.cpp
   src/cpp/engine/search.cpp

@@ -43,7 +43,7 @@ constexpr Index small_group = 16;
 
 // A solver's slope is off by up to this fraction, and by this many times the jump in its value
 // where it takes one more iteration.
-constexpr double loosest_solver = 0.004;
+constexpr double loosest_solver = 0.007;
 constexpr double slope_per_jump = 100;
 
 }  // namespace
@@ -165,10 +165,7 @@ Reading Excuses::finest_accuser(const Ladder& ladder, const Reading& accuser) {
 // median alone. And in a group, the gaps of several kinks can cancel while their errors add. Both
 // show as a slope that changes when x is nudged.
 bool Excuses::is_subgradient(const Ladder& ladder, const Reading& accuser, bool near_ties) {
-  bool repeats = false;
-  prober_.workspace().for_each_piece(prober_.workspace().held(), [&](std::size_t i, Interval) {
-    repeats |= prober_.workspace().leaves()[i].has_repeats;
-  });
+  const bool repeats = prober_.workspace().any(prober_.workspace().held(), &Leaf::has_repeats);
   const bool wary = is_group()
                         ? repeats || direction_.region.size() <= small_group
                         : accuser.is_flat() || ladder.kinked || (repeats && accuser.kink > 0);
@@ -234,9 +231,11 @@ bool Excuses::is_within_tolerance(const Reading& accuser) {
   if (off > loosest_solver * std::max(std::abs(accuser.claimed), accuser.length)) return false;
   constexpr std::array<double, 7> weights{0.1, -0.6, 1.5, -2, 1.5, -0.6, 0.1};  // 1 for a unit jump
   constexpr int line_points = 33, halvings = 9;
-  constexpr double line_size = 0.4;
+  constexpr double line_size = 0.7;
 
-  const Direction line = prober_.random(prober_.workspace().held());
+  // The count depends most on the size of x, so the line leads towards zero and away from it.
+  const Direction line{prober_.workspace().held(), prober_.fresh_key(), Aim::inward, Subset::all,
+                       true};
   double least_jump = 0;
   const auto value_at = [&](double multiple) {
     const Reading point = prober_.sample(line, line_size, multiple);

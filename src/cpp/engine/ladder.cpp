@@ -3,8 +3,6 @@
 namespace gradcheck {
 namespace {
 
-constexpr double top_size = 0.25;  // the outer points are then half an entry's size away
-
 // Noise up to this many times the outputs' own rounding is that of an ordinary computation.
 constexpr double ordinary_rounding = 64;
 

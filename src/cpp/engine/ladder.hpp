@@ -7,6 +7,9 @@
 
 namespace gradcheck {
 
+// The step that a ladder starts from. The outer points are then half an entry's size away.
+constexpr double top_size = 0.25;
+
 struct Ladder {
   std::vector<Reading> rungs;  // the valid ones, largest step first
   double usual_size = 0;

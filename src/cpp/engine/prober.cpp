@@ -5,24 +5,6 @@
 #include "engine/stencils.hpp"
 
 namespace gradcheck {
-namespace {
-
-// A claim's entries each carry a few roundings, of this many epsilons in all.
-constexpr double claim_roundings = 0.5;
-
-// Random signs keep a sum of kinks within this many times its root sum of squares, but for one
-// time in 100,000.
-constexpr double kink_sigmas = 5;
-
-// Gaps that lie in less than this share of the outputs are kinks.
-constexpr double sparse_share = 0.15;
-
-// On a symmetric stencil one pass gives the claim for a pair of points.
-bool is_measured(const Stencil& stencil, int point) {
-  return !is_symmetric(stencil) || point % 2 == 0;
-}
-
-}  // namespace
 
 Prober::Prober(const Problem& problem, Model& model, const Options& options,
                const Coverage& progress)
@@ -90,14 +72,19 @@ MoveTask Prober::task(std::size_t i, const Direction& direction, double size) co
   return {{step}, leaf.origin(), direction.blind ? Operand{} : claim_.operand(i), {}};
 }
 
+MoveTask Prober::task(std::size_t i, const Direction& direction, double size, int point) const {
+  MoveTask work = task(i, direction, size);
+  work.rule.multiple = stencil_.multiples[point];
+  work.rule.reference = is_symmetric(stencil_) ? -work.rule.multiple : 0;
+  return work;
+}
+
 Prober::Motions Prober::move(const Direction& direction, double size, int point, bool write,
                              bool measure) {
   Motions motions;
   workspace_.for_each_piece(direction.region, [&](std::size_t i, Interval entries) {
     const Leaf& leaf = workspace_.leaves()[i];
-    MoveTask work = task(i, direction, size);
-    work.rule.multiple = stencil_.multiples[point];
-    work.rule.reference = is_symmetric(stencil_) ? -work.rule.multiple : 0;
+    MoveTask work = task(i, direction, size, point);
     work.measure = measure;
     if (write) work.out = leaf.work();
     // A group is moved from where it was nudged to, since it may hold both sides of a tie.
@@ -107,32 +94,6 @@ Prober::Motions Prober::move(const Direction& direction, double size, int point,
       leaf.backend().move(work, slice, slice.size(), {&motions.back().second, 1});
     });
   });
-  return motions;
-}
-
-// The same sums for a claim in forward mode, which is asked about the step itself.
-Prober::Motions Prober::predict_forward(const Direction& direction, double size, int point) {
-  Motions motions = move(direction, size, point, false, true);
-  // A power of two scales the tangent exactly, and away from underflow.
-  const double gain = std::exp2(-std::round(std::log2(size)));
-  const auto write_tangent = [&](double tangent_size) {
-    workspace_.for_each_piece(direction.region, [&](std::size_t i, Interval entries) {
-      const Leaf& leaf = workspace_.leaves()[i];
-      MoveTask work = task(i, direction, tangent_size);
-      const double multiple = stencil_.multiples[point];
-      work.rule = {work.rule.step, multiple, is_symmetric(stencil_) ? -multiple : 0, gain};
-      work.out = {&leaf.variable->tangent, leaf.selection.lattice()};
-      Motion unused;
-      leaf.backend().move(work, entries, entries.size(), {&unused, 1});
-    });
-  };
-  workspace_.settle();
-  write_tangent(size);
-  workspace_.lend();
-  const Change pushed = outputs_.weigh(model_.push_forward());
-  write_tangent(0);
-  motions.front().second.claimed = pushed.slope / gain;
-  motions.front().second.claimed_squares = pushed.swing_squares / (gain * gain);
   return motions;
 }
 
@@ -223,9 +184,7 @@ std::vector<Reading> Prober::reread(Index units, Index group) {
   for (int point = 0; point < stencil_.points; ++point) {
     bins[point].resize(changes.size());
     if (!is_measured(stencil_, point)) continue;
-    MoveTask work = task(i, direction_, size_);
-    work.rule.multiple = stencil_.multiples[point];
-    work.rule.reference = is_symmetric(stencil_) ? -work.rule.multiple : 0;
+    const MoveTask work = task(i, direction_, size_, point);
     const Index size = leaf.selection.size();
     leaf.backend().move(work, {0, size}, size / units * group, bins[point]);
   }
@@ -238,168 +197,8 @@ std::vector<Reading> Prober::reread(Index units, Index group) {
   return readings;
 }
 
-Reading Prober::assemble(const Motions* motions, const Change& change) const {
-  Reading reading;
-  reading.size = size_;
-  reading.measured = change.slope;
-  reading.swing = std::sqrt(change.swing_squares);
-  reading.outputs = change.moved;
-  for (int point = 0; point < stencil_.points; ++point) {
-    if (!is_measured(stencil_, point)) continue;
-    for (const auto& [leaf, motion] : motions[point]) {
-      reading.claimed += stencil_.slope[point] * motion.claimed;
-    }
-  }
-
-  // The first point of a one-sided stencil is one step from x; a reading is over two.
-  const double steps = stencil_.points == max_points && !is_symmetric(stencil_) ? 2 : 1;
-  const auto add_square = [](double& sum, double term) { sum += term * term; };
-  reading.unit = reading.gate = HUGE_VAL;
-  bool half = false;
-  double dust = 0;
-  for (const auto& [leaf, motion] : motions[0]) {
-    if (motion.squares == 0) continue;
-    const Precision& type = claim_.precision(leaf);
-    const double distance = steps * std::sqrt(motion.squares);
-    const double claim_norm = steps * std::sqrt(motion.claimed_squares);
-    add_square(reading.distance, distance);
-    add_square(reading.length, claim_.scale(leaf) * distance);
-    add_square(reading.claim_norm, claim_norm);
-    add_square(reading.claim_noise,
-               claim_roundings * type.epsilon * (claim_norm + type.tiny * distance));
-    add_square(reading.allowance, type.relative * claim_norm + claim_.slack(leaf) * distance);
-    half |= type.is_half() && !workspace_.leaves()[leaf].has_repeats;
-    dust = std::max(dust, type.dust);
-    reading.gate = std::min(reading.gate, claim_.gate(leaf) * steps * motion.shortest);
-    reading.shortest.emplace_back(leaf, steps * motion.shortest);
-    reading.unit = std::min(reading.unit, claim_.scale(leaf) * steps * motion.shortest);
-  }
-  for (double* sum : {&reading.distance, &reading.length, &reading.claim_norm, &reading.claim_noise,
-                      &reading.allowance}) {
-    *sum = std::sqrt(*sum);
-  }
-
-  // Under constant weights the outputs' errors may all pull one way.
-  const bool coherent = !takes_upstream();
-  const double gap = std::max(change.gap_squares, coherent ? change.gap * change.gap : 0);
-  const double bend = std::max(change.bend_squares, coherent ? change.bend * change.bend : 0);
-  reading.rounding = noise_gain(stencil_) *
-                     (change.moved > 0 ? std::sqrt(change.rounding_squares) : change.resting);
-  reading.dust = dust * std::min(size_, 1.) * reading.rounding;
-  reading.allowance += reading.dust;
-  if (change.moved == 0) reading.noise = hidden_noise_;
-  reading.unseen = std::sqrt(change.resting_squares);
-  reading.noise = std::max({reading.noise, std::sqrt(slope_variance(gap, bend)), reading.rounding});
-  reading.kink = coherent || direction_.aim == Aim::claim
-                     ? change.kink
-                     : std::min(change.kink, kink_sigmas * std::sqrt(change.kink_squares));
-  // Rounding inside f also leaves gaps, but in all outputs alike. Half precision cannot afford to
-  // take those for kinks.
-  const bool sparse = change.kink * change.kink < sparse_share * change.moved * change.kink_squares;
-  if (sparse || !half) reading.kink_spread = std::sqrt(change.kink_squares);
-  reading.valid =
-      reading.length > 0 && is_finite(change.slope + change.gap + reading.noise + reading.swing);
-  return reading;
-}
-
 DType Prober::inner_precision() const {
   return coarser(outputs_.dtype(), problem_.inner_precision);
-}
-
-void Prober::draw_claim(Redraw how) {
-  UpstreamRule rule{fresh_key()};
-  if (!takes_upstream()) {
-    rule.constant = problem_.reduce == Reduce::mean ? 1 / static_cast<double>(outputs_.size()) : 1;
-  } else if (outputs_.size() == 1) {
-    rule.constant = draws_ % 2 ? 0.75 : -1.25;  // exact in every type, and never 1
-  } else if (how.balanced) {
-    const Change& change = change_;
-    const double moved = std::max(change.moved, 1.);
-    const double faint = 0.25, rough = 0.5;  // of the outputs' root mean square
-    rule.balanced = true;
-    rule.swing = faint * std::sqrt(change.swing_squares / moved);
-    rule.boost =
-        precision_of(coarser(inner_precision(),
-                             workspace_.leaf_of(direction_.region.front()).variable->x.dtype))
-            .boost;
-    if (change.kink > 0) {
-      rule.roughest = rough * std::sqrt((change.gap_squares + change.bend_squares) / moved);
-    }
-  }
-  claim_is_balanced_ = rule.balanced;
-  outputs_.draw(rule, rule.balanced ? stencil_ : Stencil{});
-  boost_ = 1;
-  // It takes a pass to learn, and only a disagreement, which is never judged in haste, needs it.
-  for (const Array& weights :
-       rule.boost > 1 && !how.hasty ? outputs_.upstream() : std::vector<Array>{}) {
-    boost_ = std::max(boost_, backend_for(weights).survey({&weights}, {0, weights.size()}).largest);
-  }
-
-  scatters_ = draws_++ % 2 == 1;
-  if (problem_.claim == Claim::jvp) return estimate_forward_claim();
-  pull_claim(how.hasty);
-}
-
-void Prober::focus(Interval outputs) {
-  outputs_.focus(outputs);
-  if (problem_.claim != Claim::jvp) pull_claim(false);
-}
-
-void Prober::pull_claim(bool hasty) {
-  const bool runs_user_code = problem_.claim != Claim::given;
-  claim_is_hasty_ = hasty && !f_ran_at_x_last_;
-  if (!f_ran_at_x_last_ && !hasty) is_repeatable();
-  if (runs_user_code) workspace_.settle();
-  claim_.assign({}, inner_precision(), 1);  // frees the last one first
-  claim_.assign(model_.pull_back(outputs_.upstream(), scatters_), inner_precision(), boost_);
-  claim_.keep_copies(copies_claims_);
-  if (runs_user_code) {
-    workspace_.lend();
-    f_ran_at_x_last_ = false;  // a backward pass may use up what the forward pass left for it
-    if (claims_++ == 0) claim_changed_x_ = workspace_.audit();
-  }
-}
-
-void Prober::estimate_forward_claim() {
-  constexpr int directions = 3;
-  const auto& leaves = workspace_.leaves();
-  std::vector<double> rms(leaves.size());
-  claim_.assign_sizes(rms, inner_precision());
-  const Stencil last = std::exchange(stencil_, two_point);
-  for (std::size_t i = 0; i < leaves.size(); ++i) {
-    const Region region = workspace_.held().within(leaves[i].ordinals);
-    Motion sums;
-    for (int k = 0; k < directions && !region.empty(); ++k) {
-      sums.add(predict_forward(random(region), 0.25, 0).front().second);
-    }
-    if (sums.squares > 0) rms[i] = std::sqrt(sums.claimed_squares / sums.squares);
-    if (!is_finite(sums.claimed)) rms[i] = NAN;
-  }
-  stencil_ = last;
-  claim_.assign_sizes(rms, inner_precision());
-}
-
-bool Prober::secure_claim() {
-  const bool refilled = !std::exchange(claim_was_secured_, true) && claim_.has_changed();
-  if (!refilled && !claim_is_hasty_) return false;
-  copies_claims_ |= refilled;
-  if (claim_is_balanced_) {
-    // The balance is struck from how the outputs respond under plain weights.
-    outputs_.draw({fresh_key()}, {});
-    finish();
-  }
-  draw_claim({.balanced = claim_is_balanced_});
-  return true;
-}
-
-double Prober::lone_upstream() const {
-  double weight = 1;
-  if (outputs_.size() == 1) {
-    for (const Array& weights : outputs_.upstream()) {
-      backend_for(weights).read({&weights}, {0, weights.size()}, &weight);
-    }
-  }
-  return weight != 0 ? weight : 1;
 }
 
 bool Prober::may_ignore(std::size_t leaf) const {

@@ -116,6 +116,7 @@ class Prober {
   void refuse_bad_outputs(const Survey& survey) const;
 
   MoveTask task(std::size_t leaf, const Direction& direction, double size) const;
+  MoveTask task(std::size_t leaf, const Direction& direction, double size, int point) const;
   Motions move(const Direction& direction, double size, int point, bool write, bool measure);
   Motions predict_forward(const Direction& direction, double size, int point);
   void estimate_forward_claim();

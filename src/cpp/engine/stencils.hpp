@@ -23,6 +23,11 @@ constexpr Stencil one_point(double multiple) { return {1, {multiple}, {1}}; }
 
 constexpr bool is_symmetric(const Stencil& stencil) { return stencil.multiples[1] < 0; }
 
+// On a symmetric stencil one pass gives the claim for a pair of points.
+constexpr bool is_measured(const Stencil& stencil, int point) {
+  return !is_symmetric(stencil) || point % 2 == 0;
+}
+
 // The noise of `slope` in units of one evaluation's.
 inline double noise_gain(const Stencil& stencil) {
   double squares = 0, base = 0;

@@ -1,5 +1,6 @@
 #include "engine/sweep.hpp"
 
+#include "engine/aimed.hpp"
 #include "engine/bins.hpp"
 #include "engine/excuses.hpp"
 #include "engine/glance.hpp"
@@ -30,20 +31,14 @@ constexpr double within_reach = 8;
 // Up to this many leaves are swept apart if together they are too blurred.
 constexpr std::size_t few_leaves = 8;
 
-// An aimed probe is as good as it need be at this error, relative to the claim.
-constexpr double aimed_precision = 2e-3;
+// Parts that are not sharper than their whole by this factor are split no further.
+constexpr double worthwhile = 0.8;
 
-// A group with the step that suits it, and how sharply it has been seen.
-struct Cell {
-  Direction direction;
-  Reading reading;  // the ladder's best; not valid if f was defined at no step
-  bool kinked = false;
-  bool unresolved = false;
-  bool disputed = false;  // it disagrees with the claim, and no search could say where
+// The worst of many bins must stand out by a little more than its tolerance to be caught.
+constexpr double bin_margin = 1.25;
 
-  double blur = HUGE_VAL;  // the error that would be noticed, in units of the leaves' scale
-  Sensitivity noticed{};
-};
+// A false lead within this many times the bound on kinks is put down to them.
+constexpr double kink_margin = 1.5;
 
 class Sweeper {
  public:
@@ -67,8 +62,9 @@ class Sweeper {
   std::optional<Lead> look_closely() {
     if (prober_.claim_is_balanced()) prober_.draw_claim({});
 
-    Cell whole = tune(prober_.random(region_));
-    if (whole.unresolved && !prober_.is_repeatable()) {
+    Cell whole = tune(prober_, prober_.random(region_));
+    if (whole.reading.valid) take_note(whole.ladder);
+    if (whole.ladder.unresolved && !prober_.is_repeatable()) {
       doubt(region_, too_random);
       return std::nullopt;
     }
@@ -79,8 +75,8 @@ class Sweeper {
       return std::nullopt;
     }
     // Kinks at zero would only start searches that lead nowhere, so they are set apart first.
-    const bool parts_first =
-        whole.kinked && !prober_.varies_upstream() && split(whole).front().subset != Subset::all;
+    const bool parts_first = whole.kinked && region_.size() > 1 && !prober_.varies_upstream() &&
+                             split(prober_.workspace(), whole).front().subset != Subset::all;
     if (whole.reading.valid && ((!parts_first && screen(whole)) || aim_at(whole))) return guilty_;
     if (refine(whole) || balance(whole)) return guilty_;
     return std::nullopt;
@@ -108,46 +104,6 @@ class Sweeper {
     return static_cast<bool>(evidence_);
   }
 
-  template <class Test>
-  bool any_leaf(const Region& region, Test test) const {
-    bool any = false;
-    prober_.workspace().for_each_piece(
-        region, [&](std::size_t i, Interval) { any |= test(prober_.workspace().leaves()[i]); });
-    return any;
-  }
-
-  // Finds the kind and size of step that show the group best.
-  Cell tune(Direction direction) {
-    const auto blur = [](const Ladder& ladder) {
-      return ladder.rungs.empty() ? HUGE_VAL
-             : ladder.unresolved  ? DBL_MAX
-                                  : ladder.best().spread() / ladder.best().unit;
-    };
-    Ladder ladder = climb(prober_, direction);
-    const auto consider = [&](Aim aim, bool relative) {
-      Direction other = direction;
-      other.aim = aim;
-      other.relative = relative;
-      Ladder rival = climb(prober_, other);
-      if (blur(rival) >= blur(ladder)) return;
-      direction = std::move(other);
-      ladder = std::move(rival);
-    };
-    if (blur(ladder) > type_.gate &&
-        (ladder.met_edge || ladder.unresolved ||
-         any_leaf(direction.region, std::mem_fn(&Leaf::widely_scaled)))) {
-      consider(Aim::random, true);
-    }
-    for (Aim aim : {Aim::inward, Aim::outward}) {
-      if (ladder.rungs.empty() && ladder.met_edge) consider(aim, aim == Aim::inward);
-    }
-    if (ladder.rungs.empty()) return {std::move(direction), {.outside = ladder.met_edge}};
-
-    if (direction.region == region_ && direction.subset == Subset::all) take_note(ladder);
-    return {std::move(direction), ladder.best(), ladder.kinked || ladder.unresolved,
-            ladder.unresolved};
-  }
-
   // What the whole region's ladder says about f itself.
   void take_note(const Ladder& ladder) {
     if (ledger_.report.residuals.empty()) ledger_.report.residuals = residuals_of(ladder);
@@ -165,19 +121,10 @@ class Sweeper {
             "the staircase; if f only rounds inside, the claim is wrong. Check a version "
             "of f that does not round.");
     }
-    // No slope is to be expected where f is flat, has a kink, turns, or only rounds.
-    const Reading &top = ladder.rungs.front(), &best = ladder.best();
-    constexpr double turning = 1e-3, inner_roundings = 256;
-    const double steepness = top.swing / top.distance;
-    const bool turns = best.noise / best.distance < turning * steepness ||
-                       (best.size < top.size / 8 &&
-                        best.swing / best.distance < 2 * steepness * best.size / top.size);
-    const bool only_rounds =
-        top.swing < inner_roundings * std::max(top.rounding / 4, type_.epsilon) &&
-        top.noise / top.distance < std::sqrt(type_.epsilon) && top.swing < 30 * best.noise;
-    ledger_.looks_level &=
-        (best.is_flat() && top.size >= 0.25) || ladder.kinked || turns || only_rounds;
+    ledger_.looks_level &= looks_level(ladder, type_);
   }
+
+  bool has_repeats() const { return prober_.workspace().any(region_, &Leaf::has_repeats); }
 
   void doubt(const Region& region, std::string reason) {
     ledger_.note_doubt(prober_, region, std::move(reason));
@@ -185,6 +132,11 @@ class Sweeper {
 
   // Probes along fresh directions at the cell's step. True if that led to a wrong entry.
   bool screen(Cell& cell, bool brief = false) {
+    // A probe takes a kink's whole gap for noise, where a proof can hold the claim between its
+    // sides.
+    if (cell.kinked && cell.direction.region.size() == 1 &&
+        pursue(Lead::from(cell.direction, cell.reading), true))
+      return true;
     for (int false_leads = 0;; ++false_leads) {
       const std::optional<Lead> lead = rounds(cell, brief);
       if (!lead) return guilty_.has_value();
@@ -192,14 +144,14 @@ class Sweeper {
       // Many small errors, each within the allowance, add up to a residual that is no fault.
       // Neither is one that comes from kinks, whose gaps may have cancelled, or from a solver.
       const double off = std::abs(lead->residual);
-      const bool repeats = any_leaf(region_, std::mem_fn(&Leaf::has_repeats));
+      const bool repeats = has_repeats();
       const bool kinks =
-          (repeats && cell.reading.kink > 0) || off < 1.5 * cell.reading.kink ||
+          (repeats && cell.reading.kink > 0) || off < kink_margin * cell.reading.kink ||
           (evidence_.met_kink && (repeats || cell.kinked || off < sharp * cell.reading.claim_norm));
       cell.kinked |= kinks;
       if (kinks || off < (type_.is_half() ? 1 : sigmas) * cell.reading.allowance) {
-        settle(cell, cell.reading,
-               caught_sigmas * std::max(std::abs(lead->residual), cell.reading.spread()));
+        cell.settle(prober_, cell.reading,
+                    caught_sigmas * std::max(std::abs(lead->residual), cell.reading.spread()));
         return false;
       }
       cell.disputed = false_leads + 1 == most_false_leads;
@@ -207,11 +159,6 @@ class Sweeper {
       // Kinks and bends that the noise estimate missed fade with the step, and a fault does not.
       cell.reading.size = std::max(cell.reading.size / 2, prober_.least_size(region_));
     }
-  }
-
-  void settle(Cell& cell, const Reading& reading, double tolerance) const {
-    cell.blur = tolerance / reading.unit;
-    cell.noticed = sensitivity(prober_, reading, tolerance);
   }
 
   std::optional<Lead> rounds(Cell& cell, bool brief) {
@@ -264,7 +211,7 @@ class Sweeper {
     }
     const Reading& last = readings.back();
     const double tolerance = caught_sigmas * std::max(usual_spread, last.gate / sigmas);
-    settle(cell, last, std::min(tolerance, 1.25 * bin_blur * last.unit));
+    cell.settle(prober_, last, std::min(tolerance, bin_margin * bin_blur * last.unit));
     cell.kinked |=
         std::ranges::all_of(readings, [](const Reading& one) { return one.kink > one.noise; }) &&
         !type_.is_half();
@@ -277,78 +224,15 @@ class Sweeper {
            pursue(Lead::from(direction, reading), false);
   }
 
-  // Faults that are small in each entry but alike in all add up along the right direction.
   bool aim_at(Cell& cell) {
-    const Region& region = cell.direction.region;
-    if (region.size() == 1) return false;
-    const ClaimedGradient& claim = prober_.claim();
-    std::vector<Direction> directions;
-    if (claim.has_entries() && claim.overall_rms() > 0) {
-      directions.push_back(
-          {region, prober_.fresh_key(), Aim::claim, Subset::all, cell.direction.relative});
-      if (claim.survey().nonzero < static_cast<double>(region.size())) {
-        directions.push_back(cell.direction.keyed(prober_.fresh_key()));
-        directions.back().subset = Subset::unclaimed;
-      }
-    }
-    directions.push_back({region, prober_.fresh_key(), Aim::scale, Subset::nonzeros, true});
-    return std::ranges::any_of(directions, [&](Direction& direction) {
-      const auto lead = aimed_lead(direction, cell.reading);
-      if (!lead) return false;
+    for (const Direction& direction : aimed_directions(prober_, cell)) {
+      const auto lead = probe_aimed(prober_, direction, cell, ledger_);
+      if (!lead) continue;
       if (pursue(*lead, false)) return true;
-      cell.disputed |= !cell.kinked && lead->significance() > 4 * sigmas &&
-                       direction.aim == Aim::claim &&
-                       !any_leaf(region, std::mem_fn(&Leaf::has_repeats));
-      return false;
-    });
-  }
-
-  std::optional<Lead> aimed_lead(Direction& direction, const Reading& random) {
-    constexpr int most_tries = 6;
-    const double least = prober_.least_size(direction.region);
-    // Kinks spoil the random probes' noise, and an aimed probe may well avoid them.
-    const double usual_noise = random.kink > random.noise ? 0 : random.noise;
-    const auto badness = [](const Reading& reading) {
-      return reading.noise / std::max(std::abs(reading.claimed), reading.claim_norm + DBL_MIN);
-    };
-    Reading best;
-    Direction best_direction = direction;
-    double size = random.size;
-    for (int attempt = 0; attempt < most_tries; ++attempt) {
-      const Reading reading = prober_.read(direction, size);
-      if (!reading.valid && !reading.outside) break;
-      double ratio = 8;
-      if (reading.valid) {
-        if (best.valid && badness(reading) > badness(best) && badness(best) < 0.1) break;
-        best = reading;
-        best_direction = direction;
-        if (badness(reading) < aimed_precision ||
-            reading.noise < 2 * std::max(usual_noise, reading.rounding))
-          break;
-        ratio = std::clamp(std::sqrt(badness(reading) / aimed_precision), 3., 64.);
-      }
-      // Where every entry's least step is together too large a one, only some of them move.
-      if (size <= least && (direction.is_random() || (best.valid && badness(best) < 0.03))) break;
-      if (size <= least) direction.density /= ratio;
-      size = std::max(size / ratio, least);
+      cell.disputed |= direction.aim == Aim::claim && lead->significance() > sigmas * sigmas &&
+                       !cell.kinked && !has_repeats();
     }
-    if (!best.valid) return std::nullopt;
-    ledger_.note_agreement(best);
-
-    const auto stands_out = [&](const Reading& reading) {
-      return reading.valid &&
-             std::abs(reading.residual()) > sigmas * reading.spread() + reading.gate +
-                                                type_.relative * std::abs(reading.claimed);
-    };
-    if (!stands_out(best)) return std::nullopt;
-    for (double factor : {1.3, 0.8}) {
-      const Reading again = prober_.read(best_direction, std::max(least, best.size * factor));
-      if (!again.valid || again.significance() < 2 || again.residual() * best.residual() < 0)
-        return std::nullopt;
-    }
-    Lead lead = Lead::from(best_direction, best);
-    lead.near_ties |= random.kink > 0 && direction.aim == Aim::claim;
-    return lead;
+    return false;
   }
 
   // Faint outputs are raised and kinked ones left out, so that neither hides behind the others.
@@ -367,38 +251,12 @@ class Sweeper {
     return false;
   }
 
-  std::vector<Direction> split(const Cell& cell) const {
-    const Direction& direction = cell.direction;
-    const bool rough = cell.kinked || cell.disputed || !cell.reading.valid;
-    if (rough && direction.subset == Subset::all && !spans_leaves(direction.region) &&
-        any_leaf(direction.region, std::mem_fn(&Leaf::has_zeros))) {
-      return {{direction.region, direction.key, Aim::random, Subset::nonzeros},
-              {direction.region, direction.key, Aim::random, Subset::zeros}};
-    }
-    std::vector<Direction> parts{direction};
-    for (int cuts = rough ? 1 : 2; cuts > 0; --cuts) {
-      std::vector<Direction> halves;
-      for (const Direction& part : parts) {
-        const auto [left, right] = prober_.workspace().halve(part.region);
-        for (const Region* half : {&left, &right}) {
-          if (!half->empty()) halves.push_back({*half, part.key, Aim::random, part.subset});
-        }
-      }
-      parts = std::move(halves);
-    }
-    return parts;
-  }
-
-  bool spans_leaves(const Region& region) const {
-    return prober_.workspace().leaf_at(region.front()) !=
-           prober_.workspace().leaf_at(region.hull().end - 1);
-  }
-
   // Zero if smaller groups would gain nothing worth their cost.
   Index refinement_budget(const Cell& cell) const {
     if (cell.direction.region.size() == 1) return 0;
     if (!cell.reading.valid) return kink_budget;
-    if ((cell.disputed || cell.kinked) && spans_leaves(cell.direction.region)) return kink_budget;
+    if ((cell.disputed || cell.kinked) && prober_.workspace().spans_leaves(cell.direction.region))
+      return kink_budget;
     if (cell.blur <= type_.target) return 0;
     // Kinked outputs are dealt with by balance(), and entries at zero are all kinks alike.
     if (cell.kinked)
@@ -419,12 +277,12 @@ class Sweeper {
         close(cell);
         continue;
       }
-      for (const Direction& direction : split(cell)) {
-        Cell part = tune(direction.keyed(prober_.fresh_key()));
+      for (const Direction& direction : split(prober_.workspace(), cell)) {
+        Cell part = tune(prober_, direction.keyed(prober_.fresh_key()));
         if (!part.reading.valid && !part.reading.outside) continue;  // it has no such entries
         if (part.reading.valid && screen(part, true)) return true;
-        const bool hopeless =
-            !cell.kinked && !part.disputed && part.blur > 0.8 * cell.blur && cell.reading.valid;
+        const bool hopeless = !cell.kinked && !part.disputed &&
+                              part.blur > worthwhile * cell.blur && cell.reading.valid;
         if (part.blur > cell.blur && !part.disputed && part.reading.valid)
           close_as(part, cell);
         else if (hopeless)

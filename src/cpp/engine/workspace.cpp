@@ -253,6 +253,12 @@ double Workspace::value(Index ordinal) const {
   return value;
 }
 
+bool Workspace::any(const Region& region, bool Leaf::* property) const {
+  bool found = false;
+  for_each_piece(region, [&](std::size_t i, Interval) { found |= leaves_[i].*property; });
+  return found;
+}
+
 bool Workspace::overlaps(const Array& array) const {
   const Interval range = addresses_of(array);
   const auto next = std::ranges::upper_bound(addresses_, range.begin, {}, &Interval::end);

@@ -75,6 +75,12 @@ class Workspace {
     }
   }
 
+  // Whether any leaf that the region touches has this property.
+  bool any(const Region& region, bool Leaf::* property) const;
+  bool spans_leaves(const Region& region) const {
+    return leaf_at(region.front()) != leaf_at(region.hull().end - 1);
+  }
+
   // Two halves that part between arrays or rows where they can.
   std::pair<Region, Region> halve(const Region& region) const;
 
