@@ -165,7 +165,9 @@ Reading Excuses::finest_accuser(const Ladder& ladder, const Reading& accuser) {
 // median alone. And in a group, the gaps of several kinks can cancel while their errors add. Both
 // show as a slope that changes when x is nudged.
 bool Excuses::is_subgradient(const Ladder& ladder, const Reading& accuser, bool near_ties) {
-  const bool repeats = prober_.workspace().any(prober_.workspace().held(), &Leaf::has_repeats);
+  const Workspace& workspace = prober_.workspace();
+  const bool repeats =
+      workspace.any(is_group() ? direction_.region : workspace.held(), &Leaf::has_repeats);
   const bool wary = is_group()
                         ? repeats || direction_.region.size() <= small_group
                         : accuser.is_flat() || ladder.kinked || (repeats && accuser.kink > 0);

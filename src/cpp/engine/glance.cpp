@@ -12,8 +12,9 @@ constexpr int most_rounds = 8;
 constexpr Index few_entries = 64;
 constexpr double doubt_among_few = 1e-4;
 
-// A gate is this many times the outputs' rounding, if the target allows.
+// A gate is this many times the outputs' rounding, or their measured noise.
 constexpr double roundings_per_gate = 30;
+constexpr double noises_per_gate = 10;
 
 // A residual this many times the noise is searched at once, without a ladder to choose the step.
 constexpr double glaring = 100;
@@ -38,6 +39,18 @@ Glance disagreement(Prober& prober, const Direction& direction) {
   return {false, Lead::from(direction, reading)};
 }
 
+// Where noise alone would close the type's own gate, smaller groups could do little better, so it
+// is widened as far as the target allows. A long sum is far noisier than its last rounding.
+double gate_for(Prober& prober, const Reading& first, const Precision& type) {
+  const auto widened = [&](double noise) {
+    return std::max(type.gate, std::min(noise / first.unit, type.target / 3));
+  };
+  const double gate = widened(roundings_per_gate * first.rounding);
+  if (gates(first, gate) <= 1 || gates(first, widened(HUGE_VAL)) > 1) return gate;
+  const Reading full = prober.refine();
+  return full.valid ? std::max(gate, widened(noises_per_gate * full.noise)) : gate;
+}
+
 }  // namespace
 
 Glance glance_over(Prober& prober, const Region& region, Ledger& ledger) {
@@ -56,11 +69,7 @@ Glance glance_over(Prober& prober, const Region& region, Ledger& ledger) {
        ++round) {
     const Direction direction = prober.random(region);
     const Reading reading = prober.glance(direction, size);
-    if (round == 0 && reading.valid) {
-      // Where rounding alone would close the gate, smaller groups could do little better.
-      gate = std::max(
-          gate, std::min(roundings_per_gate * reading.rounding / reading.unit, type.target / 3));
-    }
+    if (round == 0 && reading.valid) gate = gate_for(prober, reading, type);
     double off = gates(reading, gate);
     if (round == 0 && off <= 1) {
       first = reading;

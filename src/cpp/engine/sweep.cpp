@@ -229,7 +229,8 @@ class Sweeper {
       const auto lead = probe_aimed(prober_, direction, cell, ledger_);
       if (!lead) continue;
       if (pursue(*lead, false)) return true;
-      cell.disputed |= direction.aim == Aim::claim && lead->significance() > sigmas * sigmas &&
+      cell.disputed |= lead->significance() > sigmas * sigmas &&
+                       direction.subset != Subset::unclaimed && !evidence_.met_kink &&
                        !cell.kinked && !has_repeats();
     }
     return false;
