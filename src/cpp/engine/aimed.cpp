@@ -51,6 +51,10 @@ Reading find_step(Prober& prober, Direction& direction, const Reading& random) {
 
 }  // namespace
 
+Direction along_x(Prober& prober, const Region& region) {
+  return {region, prober.fresh_key(), Aim::scale, Subset::nonzeros, true};
+}
+
 std::vector<Direction> aimed_directions(Prober& prober, const Cell& cell) {
   const Region& region = cell.direction.region;
   const ClaimedGradient& claim = prober.claim();
@@ -64,7 +68,7 @@ std::vector<Direction> aimed_directions(Prober& prober, const Cell& cell) {
       directions.back().subset = Subset::unclaimed;
     }
   }
-  directions.push_back({region, prober.fresh_key(), Aim::scale, Subset::nonzeros, true});
+  directions.push_back(along_x(prober, region));
   return directions;
 }
 
@@ -74,7 +78,9 @@ std::optional<Lead> probe_aimed(Prober& prober, Direction direction, const Cell&
   if (!best.valid) return std::nullopt;
   ledger.note_agreement(best);
 
-  const double bias = prober.claim().precision(direction.region).relative * std::abs(best.claimed);
+  const double relative = prober.claim().precision(direction.region).relative;
+  const double bias =
+      prober.claim_is_aligned() ? best.allowance : relative * std::abs(best.claimed);
   if (!(std::abs(best.residual()) > sigmas * best.spread() + best.gate + bias)) return std::nullopt;
   for (double factor : encores) {
     const Reading again =

@@ -6,6 +6,7 @@
 
 namespace gradcheck {
 
+Direction along_x(Prober& prober, const Region& region);
 std::vector<Direction> aimed_directions(Prober& prober, const Cell& cell);
 
 // Finds a step for the direction, starting from that of the cell's random probes.

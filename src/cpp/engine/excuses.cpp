@@ -109,7 +109,9 @@ bool Excuses::step_is_too_long(const Ladder& ladder, const Reading& accuser) con
       return true;
   }
   // Outputs that only stir in their last place may be taking turns, as in a sort of close values.
-  const bool stirs = !accuser.is_flat() && accuser.swing < stirring * accuser.rounding;
+  // A step along x keeps their order.
+  const bool stirs = !accuser.is_flat() && direction_.aim != Aim::scale &&
+                     accuser.swing < stirring * accuser.rounding;
   if (stirs && prober_.outputs().size() > 1 &&
       prober_.claim().precision(direction_.region).is_half())
     return true;

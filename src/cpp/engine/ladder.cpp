@@ -77,8 +77,9 @@ class Climber {
     const double coarsest_rounding =
         rung.rounding * precision_of(DType::bfloat16).epsilon / output_epsilon_;
     return !rung.is_flat() &&
-           rung.noise > std::max({inner_roundings * coarsest_rounding, gentle_bend * rung.swing,
-                                  type_.is_half() ? 0 : faint_roughness * type_.epsilon});
+           rung.noise / rung.coherence >
+               std::max({inner_roundings * coarsest_rounding, gentle_bend * rung.swing,
+                         type_.is_half() ? 0 : faint_roughness * type_.epsilon});
   }
 
   void descend() {

@@ -61,6 +61,7 @@ class Prober {
   struct Redraw {
     bool balanced = false;
     bool hasty = false;
+    bool aligned = false;  // with the signs of the outputs
   };
   void draw_claim(Redraw how);
 
@@ -105,6 +106,7 @@ class Prober {
 
   DType inner_precision() const;
   bool has_probed() const { return size_ > 0; }
+  bool claim_is_aligned() const { return claim_is_aligned_; }
   bool claim_is_balanced() const { return claim_is_balanced_; }
   bool claim_changed_x() const { return claim_changed_x_; }
   bool f_raised() const { return f_raised_; }
@@ -150,6 +152,7 @@ class Prober {
   std::optional<std::pair<Direction, double>> nudge_;
   bool valid_ = false;
 
+  bool claim_is_aligned_ = false;
   bool f_ran_at_x_last_ = true, claim_is_hasty_ = false, copies_claims_ = false;
   bool scatters_ = false, claim_is_balanced_ = false, claim_was_secured_ = false,
        claim_changed_x_ = false, f_raised_ = false;

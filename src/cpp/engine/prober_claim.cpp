@@ -34,6 +34,8 @@ void Prober::draw_claim(Redraw how) {
     }
   }
   claim_is_balanced_ = rule.balanced;
+  claim_is_aligned_ = how.aligned;
+  rule.alignment = how.aligned;
   outputs_.draw(rule, rule.balanced ? stencil_ : Stencil{});
   boost_ = 1;
   // It takes a pass to learn, and only a disagreement, which is never judged in haste, needs it.

@@ -58,17 +58,23 @@ Reading Prober::assemble(const Motions* motions, const Change& change) const {
     *sum = std::sqrt(*sum);
   }
 
-  // Under constant weights the outputs' errors may all pull one way.
-  const bool coherent = !takes_upstream();
+  // Under weights that are not random the outputs' errors may all pull one way.
+  const bool coherent = !takes_upstream() || claim_is_aligned_;
   const double gap = std::max(change.gap_squares, coherent ? change.gap * change.gap : 0);
   const double bend = std::max(change.bend_squares, coherent ? change.bend * change.bend : 0);
   reading.rounding = noise_gain(stencil_) *
                      (change.moved > 0 ? std::sqrt(change.rounding_squares) : change.resting);
+  // Under aligned weights a rounded mean in the backward pass is off the same way for every entry.
+  if (claim_is_aligned_)
+    reading.allowance *= std::sqrt(static_cast<double>(direction_.region.size()));
   reading.dust = dust * std::min(size_, 1.) * reading.rounding;
   reading.allowance += reading.dust;
   if (change.moved == 0) reading.noise = hidden_noise_;
   reading.unseen = std::sqrt(change.resting_squares);
   reading.noise = std::max({reading.noise, std::sqrt(slope_variance(gap, bend)), reading.rounding});
+  reading.coherence =
+      std::max(1., std::sqrt(slope_variance(gap, bend) /
+                             (slope_variance(change.gap_squares, change.bend_squares) + DBL_MIN)));
   reading.kink = coherent || direction_.aim == Aim::claim
                      ? change.kink
                      : std::min(change.kink, kink_sigmas * std::sqrt(change.kink_squares));

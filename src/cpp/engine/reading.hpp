@@ -41,6 +41,7 @@ struct Reading {
   // not enter, and is never less than `rounding`, which follows from the outputs' type alone.
   double noise = 0;
   double rounding = 0;
+  double coherence = 1;  // the factor by which the outputs' errors pulling one way has raised it
 
   // Outputs that did not move may have been held back by rounding. This is the spread of what they
   // could hide between them, though usually most do not depend on these entries at all.

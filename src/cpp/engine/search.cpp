@@ -19,7 +19,7 @@ constexpr Index most_large_entries = 3;
 // or the check has used this many evaluations. Half precision needs far more for each.
 constexpr std::size_t enough_findings = 8;
 constexpr Index diagnosis_budget = 260;
-constexpr Index half_diagnosis_budget = 1500;
+constexpr Index half_diagnosis_budget = 800;
 
 // Groups that are put to the proof, smallest first, before the whole one is.
 constexpr std::size_t most_groups = 3;
@@ -179,7 +179,11 @@ class Searcher {
     const auto size_of = [](const Lead& lead) { return lead.direction.region.size(); };
     std::ranges::stable_sort(groups_, {}, size_of);
     groups_.erase(std::ranges::unique(groups_, {}, size_of).begin(), groups_.end());
-    groups_.resize(std::min(groups_.size(), most_groups));
+    if (groups_.size() > most_groups) {
+      // One of middling size too: the smallest are near the noise, and the whole dilutes the fault.
+      std::swap(groups_[most_groups], groups_[(most_groups + groups_.size() - 1) / 2]);
+      groups_.resize(most_groups + 1);
+    }
     groups_.push_back(root_);
     for (const Lead& lead : groups_) {
       Measurement measurement = measure(prober_, lead.direction, root_.near_ties);

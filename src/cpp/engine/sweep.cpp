@@ -31,6 +31,9 @@ constexpr double within_reach = 8;
 // Up to this many leaves are swept apart if together they are too blurred.
 constexpr std::size_t few_leaves = 8;
 
+// Fewer outputs than this show a dropped term under random weights too.
+constexpr Index wide_outputs = 1024;
+
 // Parts that are not sharper than their whole by this factor are split no further.
 constexpr double worthwhile = 0.8;
 
@@ -224,7 +227,20 @@ class Sweeper {
            pursue(Lead::from(direction, reading), false);
   }
 
+  // Under random weights, a term that a wide norm has dropped is a root of the width smaller than
+  // the others. Under weights that follow the output, it is as large as they are.
+  bool aim_along_outputs(const Cell& cell) {
+    if (!prober_.varies_upstream() || prober_.outputs().size() < wide_outputs || !type_.is_half())
+      return false;
+    prober_.draw_claim({.aligned = true});
+    const auto lead = probe_aimed(prober_, along_x(prober_, region_), cell, ledger_);
+    if (lead && pursue(*lead, false)) return true;
+    prober_.draw_claim({});
+    return false;
+  }
+
   bool aim_at(Cell& cell) {
+    if (aim_along_outputs(cell)) return true;
     for (const Direction& direction : aimed_directions(prober_, cell)) {
       const auto lead = probe_aimed(prober_, direction, cell, ledger_);
       if (!lead) continue;

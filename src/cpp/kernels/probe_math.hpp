@@ -259,7 +259,8 @@ struct Change {
 
 struct UpstreamRule {
   std::uint64_t key = 0;
-  double constant = 0;  // if not zero, every weight is this
+  double constant = 0;   // if not zero, every weight is this
+  double alignment = 0;  // 1 gives each weight the sign of its output
 
   // To judge each output on its own scale: those that are rougher than `roughest` are left out,
   // and those that swing less than `swing` are raised towards it, by at most `boost`.
@@ -273,6 +274,7 @@ template <class Format>
 GRADCHECK_INLINE double upstream_of(const UpstreamRule& rule, double base, const Response& response,
                                     std::uint32_t bits) {
   double weight = random_weight(bits);
+  weight = rule.alignment * base * weight < 0 ? -weight : weight;
   constexpr double digits_kept = 1e9;  // rounding is never raised to within this of the swing
   const double gain = rule.swing / (response.swing + digits_kept * response.rounding + DBL_MIN);
   weight *= response.swing > 0 ? larger(smaller(rule.boost, gain), 1) : 1;
