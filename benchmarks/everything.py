@@ -262,6 +262,7 @@ OWN = {one.__name__: one for one in (sizes, precisions, layouts, tensors, cpp, c
 
 # The other scripts, with their arguments for a quick run and for a full one.
 SCRIPTS = {
+    "verdicts": ("", "--seeds 0 5"),
     "frameworks": ("", "--largest 10000000"),
     "native": ("", ""),
     "large_tables": ("", "--full"),

@@ -108,7 +108,15 @@ class Check {
       workspace().hold(part);
       check_one_by_one(prober_, entries, policy, ledger_, evidence_);
     }
-    if (evidence_) convict(std::nullopt, chosen == all_);
+    if (evidence_) {
+      convict(std::nullopt, chosen == all_);
+    } else if (!evidence_.entries.empty()) {
+      const Index ordinal = std::exchange(evidence_, {}).entries.front().ordinal;
+      ledger_.note_doubt(prober_, Region::entry(ordinal),
+                         describe(workspace(), ordinal) +
+                             " looks wrong, but f is so noisy that kinks beside x could be the "
+                             "reason. Try another x, or a wider type.");
+    }
   }
 
   // A claim that is not finite is wrong, unless the slope is not finite either.

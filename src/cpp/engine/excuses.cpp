@@ -31,6 +31,9 @@ constexpr double plainly_rough = 10;
 // A swing of up to this many roundings is a change in the last place.
 constexpr double stirring = 5;
 
+// The most that one kink of many changes a slope, in units of the leaf's scale.
+constexpr double largest_kink = 2;
+
 // Enough to land on a side that one nudge in two finds, 999 times in 1,000.
 constexpr int nudges = 10;
 
@@ -69,6 +72,13 @@ double Excuses::allowed(const Reading& reading) const {
 
 bool Excuses::accuses(const Reading& reading, double bar) const {
   return reading.valid && std::abs(reading.residual()) > bar * reading.noise + allowed(reading);
+}
+
+bool Excuses::may_hide_kinks(const Reading& accuser) const {
+  return !is_group() && accuser.outputs < many_outputs &&
+         accuser.noise > plainly_rough * accuser.rounding &&
+         accuser.noise > sharp * std::abs(accuser.residual()) &&
+         std::abs(accuser.deviation()) < largest_kink;
 }
 
 // The derivative is the limit of small steps. However noisy each of them is, together they may show

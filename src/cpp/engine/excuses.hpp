@@ -38,6 +38,10 @@ class Excuses {
   // f stops iterating at a tolerance, and the claim is the slope of what it approaches.
   bool is_within_tolerance(const Reading& accuser);
 
+  // In a noisy loss, kinks on both sides of x may be too near to resolve, and cancel each other's
+  // gap. That is rare, so it explains one or two entries and no more.
+  bool may_hide_kinks(const Reading& accuser) const;
+
  private:
   bool is_group() const { return direction_.region.size() > 1; }
 

@@ -80,9 +80,8 @@ class EntryChecker {
   Measurement look_closer(Index ordinal, const Reading& glance, double atol) {
     if (prober_.secure_claim()) prober_.reread();
     Measurement entry =
-        evidence_.entries.empty()
-            ? measure(prober_, entry_direction(ordinal), true)
-            : measure_again(prober_, ordinal, evidence_.entries.front().measurement.size);
+        !evidence_ ? measure(prober_, entry_direction(ordinal), true)
+                   : measure_again(prober_, ordinal, evidence_.entries.front().measurement.size);
     if (entry.differs() &&
         std::abs(entry.measured - entry.claimed) <= entry.error + entry.allowance + atol) {
       entry.outcome = Measurement::Outcome::agrees;

@@ -109,6 +109,7 @@ Measurement judge(Prober& prober, const Direction& direction, const Ladder& ladd
       result.error = std::max(result.error, std::abs(result.measured - result.claimed));
     } else {
       result.outcome = Measurement::Outcome::differs;
+      result.tentative = excuses.may_hide_kinks(best);
     }
   }
   return result;

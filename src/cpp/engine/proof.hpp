@@ -17,6 +17,7 @@ struct Measurement {
 
   double size = 0;  // of the step that they come from
   bool flat = false;
+  bool tentative = false;  // it differs, but by no more than a pair of unseen kinks could make it
   bool kinked = false;
   bool diverges = false;  // the slope grows without end as the step shrinks
   std::vector<StepResidual> residuals{};

@@ -58,9 +58,12 @@ class Searcher {
   void run(bool hasty) {
     follow(root_);
     if (!evidence_ && hasty) return;
-    for (int descent = 1; !evidence_ && descent < most_descents && !was_a_false_lead_; ++descent) {
+    for (int descent = 1;
+         !evidence_ && descent < most_descents + 2 * std::ssize(evidence_.entries) &&
+         !was_a_false_lead_;
+         ++descent) {
       if (descent == 1) try_largest_claims();
-      if (!evidence_ && !(evidence_.met_kink && descent > 2))
+      if (!evidence_ && !(evidence_.met_kink && descent > 2 && evidence_.entries.empty()))
         follow(pending_.empty() ? shuffled(root_) : take_strongest());
     }
     if (!evidence_) return accuse_group();
@@ -158,9 +161,8 @@ class Searcher {
   std::optional<Measurement> examine(Index ordinal) {
     if (!examined_.insert(ordinal).second) return std::nullopt;
     Measurement measurement =
-        evidence_.entries.empty()
-            ? measure(prober_, entry_direction(ordinal), root_.near_ties)
-            : measure_again(prober_, ordinal, evidence_.entries.front().measurement.size);
+        !evidence_ ? measure(prober_, entry_direction(ordinal), root_.near_ties)
+                   : measure_again(prober_, ordinal, evidence_.entries.front().measurement.size);
     evidence_.met_kink |= measurement.kinked;
     if (measurement.differs()) evidence_.entries.push_back({ordinal, measurement});
     return measurement;
@@ -237,6 +239,7 @@ Lead Lead::from(const Direction& direction, const Reading& reading) {
 
 void search(Prober& prober, const Lead& lead, bool hasty, Evidence& evidence) {
   Searcher(prober, lead, evidence).run(hasty);
+  if (!evidence) evidence.entries.clear();
 }
 
 }  // namespace gradcheck

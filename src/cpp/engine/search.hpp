@@ -29,7 +29,11 @@ struct Evidence {
   Region region;
   bool met_kink = false;  // an entry that was let off sits at one
 
-  explicit operator bool() const { return !entries.empty() || group; }
+  explicit operator bool() const {
+    constexpr std::size_t no_coincidence = 3;
+    const auto is_firm = [](const Measured& entry) { return !entry.measurement.tentative; };
+    return group || entries.size() >= no_coincidence || std::ranges::any_of(entries, is_firm);
+  }
 };
 
 // Adds to `evidence` as it goes, so that it survives running out of evaluations. A `hasty` search

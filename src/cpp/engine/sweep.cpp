@@ -157,8 +157,11 @@ class Sweeper {
                     caught_sigmas * std::max(std::abs(lead->residual), cell.reading.spread()));
         return false;
       }
-      cell.disputed = false_leads + 1 == most_false_leads;
-      if (cell.disputed) return false;
+      if (false_leads + 1 == most_false_leads) {
+        // A part of a group that has passed is held against it only on strong grounds.
+        cell.disputed = !brief || lead->significance() > 2 * sigmas;
+        return false;
+      }
       // Kinks and bends that the noise estimate missed fade with the step, and a fault does not.
       cell.reading.size = std::max(cell.reading.size / 2, prober_.least_size(region_));
     }
