@@ -1,4 +1,4 @@
-"""How often the verdict is right, on layers and kernels with planted faults.
+"""How often the verdict is right, on layers, kernels and reported trouble.
 
     python benchmarks/verdicts.py [sets] [--seeds 0 5] [--right-only]
 
@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from cases import kernels, layers
-from cases.case import Case
+from cases import field, kernels, layers
+from cases.case import DTYPES, Case
 
 import gradcheck_ext as gx
 
@@ -34,7 +34,10 @@ CAUSES = {
 
 def cases(name: str, seeds: range) -> Iterator[Case]:
     for seed in seeds:
-        yield from kernels.cases(seed) if name == "kernels" else layers.cases(name, seed)
+        if name == "field":
+            yield from (make(np.random.default_rng(seed)) for make in field.CASES)
+        else:
+            yield from kernels.cases(seed) if name == "kernels" else layers.cases(name, seed)
 
 
 def check(case: Case) -> tuple[gx.Report, int]:
@@ -55,7 +58,8 @@ def is_located(case: Case, report: gx.Report) -> bool:
     y = np.asarray(case.f(case.x))
     u = np.random.default_rng(0).normal(size=y.shape).astype(y.dtype)
     index = report.findings[0].index
-    return bool(case.vjp(case.x, u)[index] != case.truth(case.x, u)[index])
+    claim, truth = (float(g(case.x, u)[index]) for g in (case.vjp, case.truth))
+    return not abs(claim - truth) <= 1e-9 * abs(truth)
 
 
 def score(all_cases: Iterator[Case], wanted: Callable[[Case], bool]) -> str:
@@ -85,7 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("sets", nargs="*", default=[*layers.DTYPES, "kernels"])
+    parser.add_argument("sets", nargs="*", default=[*DTYPES, "kernels", "field"])
     parser.add_argument("--seeds", nargs=2, type=int, default=[0, 1], metavar=("FIRST", "END"))
     parser.add_argument("--right-only", action="store_true")
     options = parser.parse_args()

@@ -14,7 +14,7 @@ constexpr double doubt_among_few = 1e-4;
 
 // A gate is this many times the outputs' rounding, or their measured noise.
 constexpr double roundings_per_gate = 30;
-constexpr double noises_per_gate = 10;
+constexpr double noises_per_gate = 6;
 
 // A residual this many times the noise is searched at once, without a ladder to choose the step.
 constexpr double glaring = 100;
@@ -48,7 +48,10 @@ double gate_for(Prober& prober, const Reading& first, const Precision& type) {
   const double gate = widened(roundings_per_gate * first.rounding);
   if (gates(first, gate) <= 1 || gates(first, widened(HUGE_VAL)) > 1) return gate;
   const Reading full = prober.refine();
-  return full.valid ? std::max(gate, widened(noises_per_gate * full.noise)) : gate;
+  // Only noise may open it, or the resolution of a pass would not hold for a fault of that size.
+  const bool is_noise =
+      full.valid && full.noise > gate * full.unit / 2 && full.significance() < sigmas / 2;
+  return is_noise ? std::max(gate, widened(noises_per_gate * full.noise)) : gate;
 }
 
 }  // namespace

@@ -143,7 +143,7 @@ class Climber {
 
   // Beyond a feature, such as a pole, a jump or a whole period, a step shows some other slope.
   void drop_rungs_above_a_feature() {
-    if (ladder_.kinked) return;
+    if (ladder_.kinked || ladder_.staircase) return;
     const auto rough = std::find_if(rungs().rbegin(), rungs().rend(),
                                     [&](const Reading& rung) { return shows_feature(rung); });
     if (rough == rungs().rend()) return;

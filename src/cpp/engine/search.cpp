@@ -164,6 +164,7 @@ class Searcher {
         !evidence_ ? measure(prober_, entry_direction(ordinal), root_.near_ties)
                    : measure_again(prober_, ordinal, evidence_.entries.front().measurement.size);
     evidence_.met_kink |= measurement.kinked;
+
     if (measurement.differs()) evidence_.entries.push_back({ordinal, measurement});
     return measurement;
   }
@@ -234,7 +235,8 @@ Lead Lead::from(const Direction& direction, const Reading& reading) {
           reading.residual(),
           std::max(reading.spread(), DBL_MIN),
           reading.allowance * reading.unit / reading.length / 2,
-          reading.kink_spread > std::abs(reading.residual()) / 100};
+          reading.kink_spread > std::abs(reading.residual()) / 100,
+          reading.claimed};
 }
 
 void search(Prober& prober, const Lead& lead, bool hasty, Evidence& evidence) {

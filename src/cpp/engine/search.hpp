@@ -13,6 +13,7 @@ struct Lead {
   double noise = 0;
   double negligible = 0;  // no entry's share below this could be proved wrong
   bool near_ties = false;
+  double claimed = 0;  // of the probe that it began as
 
   static Lead from(const Direction& direction, const Reading& reading);
   double significance() const { return std::abs(residual) / noise; }

@@ -102,6 +102,7 @@ class Sweeper {
 
   bool pursue(const Lead& lead, bool hasty) {
     evidence_.met_kink = false;
+
     search(prober_, lead, hasty, evidence_);
     if (evidence_) guilty_ = lead;
     return static_cast<bool>(evidence_);
@@ -125,6 +126,12 @@ class Sweeper {
             "of f that does not round.");
     }
     ledger_.looks_level &= looks_level(ladder, type_);
+  }
+
+  // If f rounds inside to half precision, so does its backward pass, whatever type it returns.
+  static bool is_rounding(const Cell& cell, const Lead& lead, double claimed) {
+    return cell.ladder.staircase &&
+           std::abs(lead.residual) < sigmas * precision_of(DType::bfloat16).relative * claimed;
   }
 
   bool has_repeats() const { return prober_.workspace().any(region_, &Leaf::has_repeats); }
@@ -152,7 +159,8 @@ class Sweeper {
           (repeats && cell.reading.kink > 0) || off < kink_margin * cell.reading.kink ||
           (evidence_.met_kink && (repeats || cell.kinked || off < sharp * cell.reading.claim_norm));
       cell.kinked |= kinks;
-      if (kinks || off < (type_.is_half() ? 1 : sigmas) * cell.reading.allowance) {
+      if (kinks || is_rounding(cell, *lead, cell.reading.claim_norm) ||
+          off < (type_.is_half() ? 1 : sigmas) * cell.reading.allowance) {
         cell.settle(prober_, cell.reading,
                     caught_sigmas * std::max(std::abs(lead->residual), cell.reading.spread()));
         return false;
@@ -250,7 +258,8 @@ class Sweeper {
       if (pursue(*lead, false)) return true;
       cell.disputed |= lead->significance() > sigmas * sigmas &&
                        direction.subset != Subset::unclaimed && !evidence_.met_kink &&
-                       !cell.kinked && !has_repeats();
+                       !is_rounding(cell, *lead, std::abs(lead->claimed)) && !cell.kinked &&
+                       !has_repeats();
     }
     return false;
   }
