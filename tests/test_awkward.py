@@ -90,7 +90,7 @@ def test_a_narrow_type_inside_f(inner, rng):
 
     grad = narrowed(w @ (1 - np.tanh(x @ w) ** 2))
     assert gx.check(f, x, grad)
-    assert gx.check(f, x, 2 * grad).status == "fail"
+    assert not gx.check(f, x, 2 * grad)
 
 
 @pytest.mark.parametrize("tolerance", [1e-8, 1e-6, 1e-4])

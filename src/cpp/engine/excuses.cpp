@@ -170,7 +170,13 @@ Reading Excuses::finest_accuser(const Ladder& ladder, const Reading& accuser) {
     const bool usable = rung.size < finest.size && rung.size > ladder.usual_size / 100;
     if (usable && accuses(rung, 2 * sigmas)) finest = rung;
   }
-  return finest;
+  // The larger the nudge, the more of the difference curvature alone could make up.
+  const double size =
+      std::max({finest.size * 2 * sigmas * sigmas * finest.noise / std::abs(finest.residual()),
+                ladder.usual_size / 100, prober_.least_size(direction_.region)});
+  if (size > finest.size / 2) return finest;
+  const Reading finer = prober_.read(direction_, size);
+  return accuses(finer, sigmas) ? finer : finest;
 }
 
 // One entry's two sides are not all the sides of a tie: of three equal values, none moves their
