@@ -66,6 +66,17 @@ def test_an_f_that_overwrites_its_input_in_place(rng, rows):
     assert x.tobytes() == before
 
 
+@pytest.mark.parametrize("inplace", [False, True])
+def test_an_f_that_overwrites_its_input_for_each_example(rng, inplace):
+    def f(x, example):
+        x *= example
+        return loss(x)
+
+    x = rng.normal(size=7)
+    grad = np.cos(2 * x) + 1.5 * np.cos(3 * x)
+    assert gx.check(f, x, grad, examples=[2, 3], inplace=inplace)
+
+
 @pytest.mark.parametrize("policy", [None, gx.Sample(3)])
 @pytest.mark.parametrize("factor", [0, 1])
 def test_an_f_that_reads_a_closure_is_inconclusive(x, factor, policy):

@@ -9,6 +9,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array, cast, plain, real_view
+from ._examples import ExampleGuard
 from ._frameworks import framework_of, resident
 from ._gpu import upstream_like
 from ._native import Native
@@ -49,6 +50,8 @@ class Function:
         self._args = tuple(args) if isinstance(args, tuple | list) else (args,)
         self._kwargs = dict(kwargs or {})
         self._outputs: tuple[Tree, list[np.dtype[Any] | None]] | None = None
+
+        self._guard = ExampleGuard(inputs.variables if self.examples else ())
 
         self.native_loss = f.loss if isinstance(f, Native) else None
         if isinstance(f, Native):
@@ -115,9 +118,8 @@ class Function:
         self.gradients = []
         if not self.examples:
             return self._value(self.call(self._f))
-        return np.concatenate(
-            [one_loss(self._value(self.call(self._f, example))) for example in self.examples]
-        )
+        examples = self._guard.each(self.examples)
+        return np.concatenate([one_loss(self._value(self.call(self._f, one))) for one in examples])
 
     def _value(self, result: Any) -> Any:
         if not self._returns_gradient:

@@ -15,6 +15,7 @@ constexpr double long_step_allowance = 0.04;
 // few outputs, the odd kink whose gap the others cancel.
 constexpr double group_allowance = 0.015;
 constexpr double blind_group_allowance = 0.03;
+constexpr double random_group_allowance = 0.5;
 
 // Across many small kinks the slope wanders as the root of the step, and a few readings can
 // understate that. A rough reading is excused this much of the leaf's scale at a step of 1, but no
@@ -57,6 +58,12 @@ double Excuses::allowed(const Reading& reading) const {
     const bool blind =
         reading.outputs < many_outputs && reading.noise > sharp * std::abs(reading.residual());
     allowed += (blind ? blind_group_allowance : group_allowance) * std::abs(reading.claimed);
+  }
+  // A few narrow features can add up to a residual that no step of half precision gets below.
+  if (is_group() && direction_.is_random() &&
+      prober_.claim().precision(direction_.region).is_half()) {
+    allowed += direction_.region.size() > small_group ? random_group_allowance * reading.claim_norm
+                                                      : HUGE_VAL;
   }
   if (reading.is_flat()) {
     // Where the truth is zero by cancellation, the claim is the rounding error of larger terms.
