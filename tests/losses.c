@@ -43,7 +43,8 @@ double asking(const double* x, int64_t n, void* data) {
 double meeting(const double* x, int64_t n, void* data) {
   _Atomic int64_t* state = data;
   if (++state[0] > 1) state[1] = 1;
-  for (int waits = 0; waits < 100 && !state[1]; ++waits) nanosleep(&(struct timespec){0, 1000000}, 0);
+  for (int waits = 0; waits < 100 && !state[1]; ++waits)
+    nanosleep(&(struct timespec){0, 1000000}, 0);
   --state[0];
   return waves(x, n, 0);
 }
