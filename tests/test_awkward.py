@@ -35,6 +35,11 @@ ELEMENTWISE = {
         lambda x: 1.5 * np.sqrt(x),
         lambda r: abs(with_zeros(r)),
     ),
+    "narrow dead zone": (
+        lambda x: np.sign(x) * np.maximum(abs(x) - 0.01, 0),
+        lambda x: abs(x) > 0.01,
+        lambda rng: np.append(rng.normal(size=60), [0.004, -0.007]),
+    ),
     "poles": (np.tan, lambda x: 1 / np.cos(x) ** 2, normal(1)),
     "saturated": (np.tanh, lambda x: 1 - np.tanh(x) ** 2, normal(20)),
     "fast": (lambda x: np.sin(100 * x), lambda x: 100 * np.cos(100 * x), normal(1)),

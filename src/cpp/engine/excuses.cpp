@@ -50,6 +50,27 @@ constexpr Index small_group = 16;
 constexpr double loosest_solver = 0.007;
 constexpr double slope_per_jump = 100;
 
+// Just beyond a narrow feature, only the last rungs turn towards the claim. They are too noisy to
+// count singly, but noise neither moves two of them far nor moves many of them steadily.
+bool turns_to_claim(const Ladder& ladder, const Reading& accuser) {
+  constexpr int steady_run = 4;
+  constexpr double slight_sigmas = sigmas / 3;
+  double lost = 0, score = 0;  // of the rung before: how much of the deviation, and how surely
+  int run = 0;
+  for (const Reading& rung : ladder.rungs) {
+    if (rung.size >= accuser.size) continue;
+    const double now_lost = 1 - rung.deviation() / accuser.deviation();
+    const double now_score = now_lost * std::abs(accuser.deviation()) * rung.length / rung.noise;
+    run = now_lost > lost && now_lost <= 1 ? run + 1 : 0;
+    const bool twice = !rung.is_flat() && &rung == &ladder.rungs.back() && now_lost > lost &&
+                       std::min(score, now_score) > slight_sigmas;
+    if (now_lost > 0.5 && (twice || run >= steady_run)) return true;
+    lost = now_lost;
+    score = now_score;
+  }
+  return false;
+}
+
 }  // namespace
 
 double Excuses::allowed(const Reading& reading) const {
@@ -111,20 +132,8 @@ bool Excuses::step_is_too_long(const Ladder& ladder, const Reading& accuser) con
       return true;
   }
 
-  if (const auto count = ladder.rungs.size();
-      count > 2 && ladder.rungs[count - 2].size < accuser.size) {
-    // Just beyond a narrow feature, only the last rungs turn towards the claim.
-    const Reading &last = ladder.rungs[count - 1], &before = ladder.rungs[count - 2];
-    const auto lost = [&](const Reading& rung) {
-      return 1 - rung.deviation() / accuser.deviation();
-    };
-    const auto score = [&](const Reading& rung) {
-      return lost(rung) * std::abs(accuser.deviation()) * rung.length / rung.noise;
-    };
-    if (!last.is_flat() && lost(last) > 0.5 && lost(last) > lost(before) &&
-        std::min(score(last), score(before)) > sigmas / 3)
-      return true;
-  }
+  if (turns_to_claim(ladder, accuser)) return true;
+
   // Outputs that only stir in their last place may be taking turns, as in a sort of close values.
   // A step along x keeps their order.
   const bool stirs = !accuser.is_flat() && direction_.aim != Aim::scale &&
