@@ -147,3 +147,14 @@ def test_numerical_gradient_takes_two_evaluations_an_entry(x):
 def test_numerical_gradient_beside_an_edge():
     x = np.array([1e-9, 1e-4, 3.0])
     np.testing.assert_allclose(gx.numerical_gradient(lambda x: np.log(x).sum(), x), 1 / x, 1e-5)
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (2, "fail")])
+def test_second_derivatives_of_a_returned_gradient(x, factor, status):
+    def f(x, scale):
+        return scale * np.sin(x).sum(), scale * np.cos(x)
+
+    def hvp(x, v, scale):
+        return -factor * scale * np.sin(x) * v
+
+    assert gx.check(f, x, True, hvp=hvp, order=2, args=(3,)).status == status

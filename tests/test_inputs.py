@@ -141,6 +141,12 @@ def test_a_sparse_claim_is_never_made_dense(rng, form):
     assert check().findings[0].index == (70_000, 3)
 
 
+def test_counts_may_be_written_as_floats(rng):
+    x = rng.normal(size=50)
+    report = gx.check(loss, x, cos(x), policy=gx.Sample(1e1), max_evals=1e30)
+    assert report and report.coverage.examined == 10
+
+
 def nested(depth):
     return [nested(depth - 1)] if depth else np.ones(2)
 
@@ -175,7 +181,14 @@ X = np.ones((3, 2))
         (loss, nested(101), {"grad": cos}, ValueError, "more than 100 levels"),
         (loss, X, {}, TypeError, "no claim"),
         (loss, X, {"grad": X, "rtol": -1}, ValueError, "rtol is -1"),
+        (loss, X, {"grad": X, "rtol": "1e-3"}, TypeError, "rtol is '1e-3'"),
         (loss, X, {"grad": X, "policy": gx.Sample(0)}, ValueError, "at least 1"),
+        (loss, X, {"grad": X, "policy": gx.Sample(2.5)}, TypeError, "n is 2.5"),
+        (loss, X, {"grad": X, "policy": gx.Exhaustive(step="h")}, TypeError, "step is 'h'"),
+        (loss, X, {"grad": X, "policy": gx.Exhaustive(atol=None)}, TypeError, "atol is None"),
+        (loss, X, {"grad": X, "kwargs": 3}, TypeError, "kwargs is"),
+        (loss, X, {"grad": X, "examples": 3}, TypeError, "examples is"),
+        (loss, X, {"grad": cos, "hvp": X}, TypeError, r"hvp\(x, v\)"),
     ],
 )
 def test_bad_input_is_named(f, x, options, error, message):

@@ -57,3 +57,8 @@ def test_the_plot_can_be_drawn(fault, tmp_path):
     figure.savefig(tmp_path / "report.png")
     assert report.status.upper() in figure.get_suptitle()
     assert len(figure.axes[0].collections) == bool(fault)
+
+
+def test_a_numpy_integer_key_is_a_number_in_json():
+    report = gx.check(lambda p: p[3].sum(), {np.int64(3): np.ones(2)}, {3: np.zeros(2)})
+    assert json.loads(report.to_json())["findings"][0]["path"] == [3]

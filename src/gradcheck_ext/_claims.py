@@ -61,13 +61,15 @@ class Claim:
 
     def second_order(self, hvp: Callable[..., Any] | None) -> "Claim":
         """The claim that `hvp` is the derivative of this one."""
-        if hvp is None or not isinstance(self, Grad):
+        returned = isinstance(self, Returned) and not self.function.examples
+        if not callable(hvp) or not (returned or isinstance(self, Grad)):
             raise TypeError(
                 "order=2 needs a claim about second derivatives: give grad(x) as a function and "
                 "hvp(x, v), its derivative along v; or pass PyTorch or JAX arrays and no claim"
             )
         # A Hessian is symmetric, so its product serves as the gradient's backward pass.
-        claim = Vjp(self.function.of(self.given), hvp, self.conjugate)
+        gradient = self.function.returned_gradient() if returned else self.function.of(self.given)
+        claim = Vjp(gradient, hvp, self.conjugate)
         claim.subject = "the second derivative (hvp)"
         claim.reads_argument = True  # f passed, and a linear f has a constant gradient
         claim.skips_non_finite = True

@@ -38,6 +38,12 @@ class Function:
             raise TypeError(f"f is a {type(f).__name__}; it must be a function of x")
         if reduce not in (None, "sum", "mean"):
             raise ValueError(f"reduce is {reduce!r}; it must be 'mean', 'sum' or None")
+        if kwargs is not None and not isinstance(kwargs, Mapping):
+            raise TypeError(f"kwargs is a {type(kwargs).__name__}; it must be a dict")
+        if examples is not None and not np.iterable(examples):
+            raise TypeError(
+                f"examples is a {type(examples).__name__}; give the examples themselves, as a list"
+            )
         self.inputs = inputs
         self.examples = None if examples is None else list(examples)
         if self.examples == []:
@@ -107,6 +113,10 @@ class Function:
         """Another function of the same x and extra arguments."""
         extras: dict[str, Any] = {"args": self._args, "kwargs": self._kwargs}
         return Function(other, self.inputs, examples=None, reduce=None, **extras)
+
+    def returned_gradient(self) -> "Function":
+        """The second half of the (value, gradient) that f returns."""
+        return self.of(lambda *args, **kwargs: self._f(*args, **kwargs)[1])
 
     def unreduced(self) -> "Function":
         """The same calls, for a claim that takes an upstream gradient."""

@@ -1,6 +1,7 @@
 """Which entries are examined, and how."""
 
 import operator
+import sys
 from dataclasses import KW_ONLY, dataclass
 
 from . import _core
@@ -56,15 +57,28 @@ def engine_options(
             one_by_one = None
         case Sample() | Largest():
             choice = _core.SAMPLE if isinstance(policy, Sample) else _core.LARGEST
-            one_by_one = (choice, operator.index(policy.n), policy.step, policy.atol)
+            one_by_one = (choice, whole_number("the policy's n", policy.n), *_settings(policy))
         case Exhaustive():
-            one_by_one = (_core.ALL, 0, policy.step, policy.atol)
+            one_by_one = (_core.ALL, 0, *_settings(policy))
         case _:
             raise TypeError(
                 f"policy is {policy!r}; use Sweep(), Sample(n), Largest(n) or Exhaustive()"
             )
     seed = whole_number("seed", seed) % 2**64
+    rtol = None if rtol is None else _real_number("rtol", rtol)
+    max_evals = None if max_evals is None else min(max_evals, sys.maxsize)
     return _core.Options(one_by_one, rtol, seed, max_evals, max_memory, workers)
+
+
+def _settings(policy: _OneByOne) -> tuple[float | None, float]:
+    step = None if policy.step is None else _real_number("the policy's step", policy.step)
+    return step, _real_number("the policy's atol", policy.atol)
+
+
+def _real_number(argument: str, value: object) -> float:
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"{argument} is {value!r}; it must be a number")
+    return float(value)
 
 
 def whole_number(argument: str, value: object) -> int:
