@@ -1,7 +1,15 @@
+import signal
+
 import numpy as np
 import pytest
 
 from gradcheck_ext import _core
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _answer_ctrl_c():
+    # A process that was started in the background ignores SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

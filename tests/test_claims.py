@@ -34,6 +34,21 @@ def test_each_form_of_an_array_function(x, form, dtype):
     assert [finding.index for finding in check(mask).findings] == [(0, 1)]
 
 
+def test_upstream_gradients_are_random_and_sometimes_not_contiguous(x):
+    seen = []
+
+    def vjp(x, u):
+        seen.append(u)
+        return u * np.cos(x)
+
+    assert gx.check(np.sin, x, vjp=vjp)
+    assert all(len(np.unique(u)) == u.size for u in seen)
+    assert {u.flags.c_contiguous for u in seen} == {True, False}
+    seen.clear()
+    assert gx.check(loss, x, vjp=vjp)
+    assert seen and 1 not in seen
+
+
 def test_nested_outputs(x):
     def f(x):
         return {"a": np.sin(x), "b": (x.sum(), 7)}

@@ -29,7 +29,7 @@ def test_reported_trouble(make, seed):
         assert not np.isclose(case.vjp(case.x, u)[index], case.truth(case.x, u)[index], 1e-9, 0)
 
 
-@pytest.mark.parametrize("case", kernels.cases(0), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", list(kernels.cases(0)), ids=lambda case: case.name)
 def test_wide_kernels_with_faults_of_a_few_percent(case):
     assert_right_verdict(case)
 

@@ -13,7 +13,7 @@ _SMALL = 1 << 16
 
 
 class ExampleGuard:
-    """Learns at x which arrays f overwrites, and pays for copies of those alone."""
+    """Learns from the first call which arrays f overwrites, and pays for copies of those alone."""
 
     def __init__(self, variables: Sequence[Variable]) -> None:
         self._watched = [
@@ -27,8 +27,7 @@ class ExampleGuard:
     def each(self, examples: Sequence[Any]) -> Iterator[Any]:
         learning, self._is_first = self._is_first, False
         saved = [
-            (one, one.x if learning and one.access == _core.COPY else one.work.copy())
-            for one in self._watched
+            (one, one.x if learning and _is_at_x(one) else one.work.copy()) for one in self._watched
         ]
         for example in examples:
             yield example
@@ -38,3 +37,8 @@ class ExampleGuard:
                 self._watched, learning = [one for one, _ in saved], False
             for one, was in saved:
                 one.work[...] = was
+
+
+def _is_at_x(variable: Variable) -> bool:
+    """Whether x can stand in for a copy. An executor's worker starts at a perturbed point."""
+    return variable.access == _core.COPY and bool(np.array_equal(variable.work, variable.x))

@@ -30,11 +30,15 @@ void Prober::refuse_bad_outputs(const Survey& survey) const {
     throw std::invalid_argument("f returned no floating-point values, so it has no gradient");
   }
   if (size > 1 && !takes_upstream() && problem_.reduce == Reduce::none) {
+    const auto& arrays = outputs_.base();
+    const std::string layout = arrays.size() == 1
+                                   ? "shape " + to_string(arrays.front().shape)
+                                   : "in " + std::to_string(arrays.size()) + " arrays";
     throw std::invalid_argument(
-        "f returned " + std::to_string(size) + " values (shape " +
-        to_string(outputs_.base().front().shape) +
-        "), but grad is the gradient of one number; pass reduce=\"mean\" or reduce=\"sum\" if "
-        "they are per-example losses, or give the claim as vjp or jac");
+        "f returned " + std::to_string(size) + " values (" + layout +
+        "), but a gradient is that of one real number; pass reduce=\"mean\" or reduce=\"sum\" if "
+        "they are per-example losses, or grad=True if f also returns its gradient; check any other "
+        "array or complex output with vjp or jac");
   }
   if (const auto bad = static_cast<Index>(survey.non_finite);
       bad > 0 && !problem_.skip_non_finite_outputs) {
