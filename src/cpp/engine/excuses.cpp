@@ -35,6 +35,9 @@ constexpr double stirring = 5;
 // The most that one kink of many changes a slope, in units of the leaf's scale.
 constexpr double largest_kink = 2;
 
+// The least step, in last places of x, that can accuse without being sharp.
+constexpr double few_places = 4;
+
 // Enough to land on a side that one nudge in two finds, 999 times in 1,000.
 constexpr int nudges = 10;
 
@@ -133,6 +136,16 @@ bool Excuses::step_is_too_long(const Ladder& ladder, const Reading& accuser) con
   }
 
   if (turns_to_claim(ladder, accuser)) return true;
+
+  // A step of a few last places already passes every value that x is nearly tied with.
+  if (!is_group() && !accuser.is_flat()) {
+    const Index ordinal = direction_.region.front();
+    const double last_place =
+        prober_.least_size(direction_.region) * std::abs(prober_.workspace().value(ordinal));
+    if (accuser.distance < 2 * few_places * last_place &&
+        accuser.noise > sharp * std::abs(accuser.residual()))
+      return true;
+  }
 
   // Outputs that only stir in their last place may be taking turns, as in a sort of close values.
   // A step along x keeps their order.
