@@ -135,7 +135,9 @@ bool Excuses::step_is_too_long(const Ladder& ladder, const Reading& accuser) con
       return true;
   }
 
-  if (turns_to_claim(ladder, accuser)) return true;
+  // In the wider types, the ladder reaches below any such feature.
+  const bool half = prober_.claim().precision(direction_.region).is_half();
+  if (half && turns_to_claim(ladder, accuser)) return true;
 
   // A step of a few last places already passes every value that x is nearly tied with.
   if (!is_group() && !accuser.is_flat()) {
@@ -151,9 +153,7 @@ bool Excuses::step_is_too_long(const Ladder& ladder, const Reading& accuser) con
   // A step along x keeps their order.
   const bool stirs = !accuser.is_flat() && direction_.aim != Aim::scale &&
                      accuser.swing < stirring * accuser.rounding;
-  if (stirs && prober_.outputs().size() > 1 &&
-      prober_.claim().precision(direction_.region).is_half())
-    return true;
+  if (stirs && half && prober_.outputs().size() > 1) return true;
 
   // A long secant needs their support, unless f is plainly straight along it.
   const bool straight = accuser.is_flat() || accuser.noise <= bare_rounding * accuser.rounding ||

@@ -27,6 +27,7 @@ constexpr Index kink_budget = 1200;
 
 // Splitting helps as the root of the number of groups, so a target further off is not pursued.
 constexpr double within_reach = 8;
+constexpr double within_reach_of_kinks = 100;  // which most parts miss altogether
 
 // Up to this many leaves are swept apart if together they are too blurred.
 constexpr std::size_t few_leaves = 8;
@@ -290,7 +291,8 @@ class Sweeper {
     // Kinked outputs are dealt with by balance(), and entries at zero are all kinks alike.
     if (cell.kinked)
       return prober_.varies_upstream() || cell.direction.subset == Subset::zeros ? 0 : kink_budget;
-    if (cell.blur > within_reach * type_.target) return 0;
+    const bool few_kinks = cell.reading.kink_spread > cell.reading.noise && !type_.is_half();
+    if (cell.blur > (few_kinks ? within_reach_of_kinks : within_reach) * type_.target) return 0;
     return type_.is_half() ? half_noise_budget : noise_budget;
   }
 
