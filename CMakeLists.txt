@@ -31,35 +31,35 @@ endfunction()
 add_library(gradcheck STATIC
   src/cpp/api/check.cpp
   src/cpp/api/checkgrad.cpp
-  src/cpp/engine/aimed.cpp
-  src/cpp/engine/bins.cpp
-  src/cpp/engine/blocks.cpp
-  src/cpp/engine/cause.cpp
-  src/cpp/engine/cell.cpp
+  src/cpp/engine/calling/claim.cpp
+  src/cpp/engine/calling/evaluator.cpp
+  src/cpp/engine/calling/outputs.cpp
+  src/cpp/engine/calling/prober.cpp
+  src/cpp/engine/calling/prober_ahead.cpp
+  src/cpp/engine/calling/prober_claim.cpp
+  src/cpp/engine/calling/prober_reading.cpp
   src/cpp/engine/check.cpp
-  src/cpp/engine/claim.cpp
-  src/cpp/engine/cpu_backend.cpp
-  src/cpp/engine/evaluator.cpp
-  src/cpp/engine/excuses.cpp
-  src/cpp/engine/extent.cpp
-  src/cpp/engine/glance.cpp
-  src/cpp/engine/ladder.cpp
-  src/cpp/engine/ledger.cpp
+  src/cpp/engine/deciding/aimed.cpp
+  src/cpp/engine/deciding/bins.cpp
+  src/cpp/engine/deciding/cell.cpp
+  src/cpp/engine/deciding/excuses.cpp
+  src/cpp/engine/deciding/glance.cpp
+  src/cpp/engine/deciding/ladder.cpp
+  src/cpp/engine/deciding/one_by_one.cpp
+  src/cpp/engine/deciding/proof.cpp
+  src/cpp/engine/deciding/search.cpp
+  src/cpp/engine/deciding/sweep.cpp
+  src/cpp/engine/memory/blocks.cpp
+  src/cpp/engine/memory/cpu_backend.cpp
+  src/cpp/engine/memory/region.cpp
+  src/cpp/engine/memory/selection.cpp
+  src/cpp/engine/memory/workspace.cpp
   src/cpp/engine/numerical_gradient.cpp
-  src/cpp/engine/one_by_one.cpp
-  src/cpp/engine/outputs.cpp
-  src/cpp/engine/prober.cpp
-  src/cpp/engine/prober_ahead.cpp
-  src/cpp/engine/prober_claim.cpp
-  src/cpp/engine/prober_reading.cpp
-  src/cpp/engine/proof.cpp
-  src/cpp/engine/region.cpp
-  src/cpp/engine/search.cpp
-  src/cpp/engine/selection.cpp
-  src/cpp/engine/summary.cpp
-  src/cpp/engine/sweep.cpp
-  src/cpp/engine/text.cpp
-  src/cpp/engine/workspace.cpp
+  src/cpp/engine/reporting/cause.cpp
+  src/cpp/engine/reporting/extent.cpp
+  src/cpp/engine/reporting/ledger.cpp
+  src/cpp/engine/reporting/summary.cpp
+  src/cpp/engine/reporting/text.cpp
   src/cpp/support/array.cpp
   src/cpp/support/device.cpp
   src/cpp/support/parallel.cpp

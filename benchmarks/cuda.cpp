@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <string>
 
-#include "engine/backend.hpp"
+#include "engine/memory/backend.hpp"
 
 using namespace gradcheck;
 

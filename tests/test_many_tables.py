@@ -22,7 +22,8 @@ def test_a_hundred_right_tables_cost_about_as_much_as_one(rng, inplace):
     assert one and hundred
     assert hundred.evaluations <= one.evaluations + 2
     assert [array.coverage.examined for array in hundred.arrays] == [48] * 100
-    assert str(hundred).count(": pass, 48 of 1,600 entries") == 100
+    assert str(hundred).count(": pass, 48 of 1,600 entries") == 8
+    assert "92 more arrays: 92 pass" in str(hundred)
 
 
 def test_each_wrong_table_is_named_and_the_others_pass(rng):

@@ -2,8 +2,8 @@
 #include <array>
 #include <bit>
 
-#include "engine/backend.hpp"
-#include "engine/stencils.hpp"
+#include "engine/calling/stencils.hpp"
+#include "engine/memory/backend.hpp"
 #include "twins.hpp"
 
 namespace gradcheck {

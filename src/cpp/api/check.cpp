@@ -4,7 +4,7 @@
 #include <gradcheck/ops.hpp>
 #include <gradcheck/transfer.hpp>
 
-#include "engine/text.hpp"
+#include "engine/reporting/text.hpp"
 #include "kernels/formats.hpp"
 #include "toolkit/layout.hpp"
 

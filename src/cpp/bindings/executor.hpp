@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/bindings.hpp"
-#include "engine/evaluator.hpp"
+#include "engine/calling/evaluator.hpp"
 
 namespace gradcheck::python {
 

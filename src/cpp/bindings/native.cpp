@@ -3,7 +3,7 @@
 #include <gradcheck/transfer.hpp>
 
 #include "bindings/bindings.hpp"
-#include "engine/backend.hpp"
+#include "engine/memory/backend.hpp"
 
 namespace gradcheck::python {
 

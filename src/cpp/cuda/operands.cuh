@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/places.cuh"
-#include "engine/backend.hpp"
+#include "engine/memory/backend.hpp"
 
 namespace gradcheck::cuda {
 

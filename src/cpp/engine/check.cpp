@@ -3,10 +3,10 @@
 
 #include <stdexcept>
 
-#include "engine/cause.hpp"
-#include "engine/one_by_one.hpp"
-#include "engine/sweep.hpp"
-#include "engine/text.hpp"
+#include "engine/deciding/one_by_one.hpp"
+#include "engine/deciding/sweep.hpp"
+#include "engine/reporting/cause.hpp"
+#include "engine/reporting/text.hpp"
 
 namespace gradcheck {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <stdexcept>
 
-#include "engine/one_by_one.hpp"
-#include "engine/text.hpp"
+#include "engine/deciding/one_by_one.hpp"
+#include "engine/reporting/text.hpp"
 
 namespace gradcheck {
 namespace {

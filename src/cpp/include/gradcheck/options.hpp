@@ -30,8 +30,9 @@ struct Options {
   std::optional<double> rtol{};  // the claim's own allowed error; by default set by its precision
   std::uint64_t seed = 0;
   std::optional<Index> max_evals{};
-  std::optional<Index> max_memory{};  // bytes that may be saved or made private at one time
-  int workers = 1;                    // threads that call f at once, each with its own copy of x
+  std::optional<Index> max_memory{};   // bytes that may be saved or made private at one time
+  int workers = 1;                     // threads that call f at once, each with its own copy of x
+  std::optional<double> resolution{};  // to be reached, or else the verdict is inconclusive
 };
 
 }  // namespace gradcheck

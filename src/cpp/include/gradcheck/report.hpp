@@ -43,6 +43,8 @@ struct ArrayReport {
   Status status = Status::inconclusive;
   double resolution = 0;
   Coverage coverage;
+  double error_bound = 0;
+  bool constant = false;  // f does not move with it, and its claim predicts no move
 };
 
 // How far the claim was from the measurement at one step, in units of the claim's root mean square.
@@ -69,11 +71,29 @@ struct Report {
   std::vector<StepResidual> residuals;  // along the direction that decided the verdict
   Index evaluations = 0;
 
+  // The claim's relative error in norm is below this, 95 times in 100. Of several arrays, the worst
+  // counts. Infinite unless the check passed.
+  double error_bound = 0;
+
+  std::string method;  // what was measured in which type, unless all was float64
+
   explicit operator bool() const { return status == Status::pass; }
 
   // So that EXPECT_EQ(report, Status::pass) prints the whole report when it fails.
   bool operator==(Status other) const { return status == other; }
 };
+
+// The sentences of a report, for any layout to arrange.
+struct Summary {
+  std::string verdict;  // "PASS"
+  std::string headline;
+  std::string cause;                 // empty if there is none
+  std::vector<std::string> arrays;   // those that matter most, and a count of the others
+  std::vector<std::string> remarks;  // the method, the notes and the cost
+};
+
+Summary summarize(const Report& report);
+std::string place_of(const Report& report, const Finding& finding);  // "x['w'][3, 17]"
 
 const char* name(Status status);
 std::string to_string(const Report& report);

@@ -1,0 +1,326 @@
+#include "engine/memory/workspace.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <stdexcept>
+
+namespace gradcheck {
+namespace {
+
+// Saving an array this small costs nothing, so all of it is guarded whatever was selected.
+constexpr Index small_array = 1 << 16;
+
+// Enough entries to place their median within a tenth or so.
+constexpr Index sample_size = 128;
+
+// Audits come after 1, 5, 21 ... calls, so their cost vanishes beside that of the calls.
+constexpr Index audit_spacing = 4;
+
+void measure_scale(Leaf& leaf) {
+  const Operand x{&leaf.variable->x, leaf.selection.lattice()};
+  const Index size = leaf.selection.size(), count = std::min(size, sample_size);
+  std::array<double, sample_size> sample;
+  if (size == count) {
+    leaf.backend().read(x, {0, size}, sample.data());
+  } else {
+    for (Index i = 0; i < count; ++i) {
+      const auto ordinal = static_cast<Index>(derive_key(0, i) % size);
+      leaf.backend().read(x, {ordinal, ordinal + 1}, &sample[i]);
+    }
+  }
+  auto end = sample.begin();
+  for (double value : std::span(sample.data(), count)) {
+    leaf.has_zeros |= value == 0;
+    if (value != 0 && is_finite(value)) *end++ = std::abs(value);
+  }
+  leaf.has_repeats = leaf.has_zeros;
+  if (end == sample.begin()) return;
+  const auto median = sample.begin() + (end - sample.begin()) / 2;
+  std::sort(sample.begin(), end);
+  // In half precision, and in a sample that is drawn with replacement, a few repeats are chance.
+  const bool by_chance = item_size(leaf.variable->x.dtype) == 2 || size > count;
+  const Index common = by_chance ? std::max<Index>(2, count / 20) : 1;
+  for (auto value = sample.begin(); end - value > common; ++value)
+    leaf.has_repeats |= value[0] == value[common];
+  leaf.typical = 1.5 * *median;  // the root mean square, if they are normally distributed
+  const auto far_smaller =
+      std::count_if(sample.begin(), median, [&](double value) { return value < *median / 32; });
+  leaf.widely_scaled = far_smaller * 10 >= end - sample.begin();
+}
+
+Interval addresses_of(const Array& array) {
+  const auto first = reinterpret_cast<std::intptr_t>(array.data);
+  Interval range{first, first + item_size(array.dtype)};
+  for (Index axis = 0; axis < array.ndim(); ++axis) {
+    const Index reach = (array.shape[axis] - 1) * array.strides[axis];
+    (reach < 0 ? range.begin : range.end) += reach;
+  }
+  return array.size() > 0 ? range : Interval{};
+}
+
+// The mapping then shows its file again, and takes no memory.
+void drop_pages(const Array& mapped) {
+  Interval range = addresses_of(mapped);
+  range.begin -= range.begin % sysconf(_SC_PAGESIZE);
+  madvise(reinterpret_cast<void*>(range.begin), range.size(), MADV_DONTNEED);
+}
+
+// The memory that it takes to hold each selected row of a leaf. A mapping becomes private a page at
+// a time, so there the gaps between rows and columns count too.
+class RowCosts {
+ public:
+  explicit RowCosts(const Leaf& leaf) : lattice_(leaf.selection.lattice()) {
+    const Array& x = leaf.variable->x;
+    if (leaf.guards_all) return;
+    pitch_ = most_ = lattice_.row_size() * item_size(x.dtype);
+    if (leaf.variable->access != Access::mapped || x.shape.empty()) return;
+    const Index page = sysconf(_SC_PAGESIZE);
+    Array row = x;
+    row.shape.front() = 1;
+    most_ = std::min(addresses_of(row).size() + page, lattice_.row_size() * page);
+    pitch_ = addresses_of(x).size() / x.shape.front();
+  }
+
+  Index operator()(Index rank) const {
+    const Index gap = !lattice_.rows ? 1
+                      : rank == 0    ? lattice_.rows[0] + 1
+                                     : lattice_.rows[rank] - lattice_.rows[rank - 1];
+    return std::min(most_, gap * pitch_);
+  }
+
+  // How many of the rows in `ranks` fit in `room`, which is reduced by what they take.
+  Index fit(Interval ranks, Index& room) const {
+    if (!lattice_.rows) {
+      const Index each = (*this)(0),
+                  count = each ? std::min(ranks.size(), room / each) : ranks.size();
+      room -= count * each;
+      return count;
+    }
+    Index rank = ranks.begin;
+    for (; rank < ranks.end && (*this)(rank) <= room; ++rank) room -= (*this)(rank);
+    return rank - ranks.begin;
+  }
+
+ private:
+  Lattice lattice_;
+  Index pitch_ = 0, most_ = 0;
+};
+
+void make_room(Leaf& leaf, Index size) {
+  const Array& x = leaf.variable->x;
+  leaf.storage = allocate(x.device, size * item_size(x.dtype));
+  leaf.saved = Array::packed(leaf.storage.get(), x.dtype, {size}, x.device);
+}
+
+struct Guarded {
+  Operand work, origin;
+  Interval entries;
+};
+
+Guarded guarded(const Leaf& leaf) {
+  if (!leaf.guards_all) return {leaf.work(), leaf.origin(), leaf.held};
+  return {{&leaf.variable->work}, {leaf.origin().array}, {0, leaf.variable->x.size()}};
+}
+
+}  // namespace
+
+Operand Leaf::origin() const {
+  if (variable->access != Access::in_place) return {&variable->x, selection.lattice()};
+  return guards_all ? Operand{&saved, selection.lattice()} : Operand{&saved, {}, held.begin};
+}
+
+Workspace::Workspace(const Problem& problem, std::optional<Index> max_memory,
+                     std::function<void()> poll)
+    : poll_(std::move(poll)) {
+  leaves_.reserve(problem.variables.size());
+  Index total = 0;
+  for (const Variable& variable : problem.variables) {
+    Leaf& leaf = leaves_.emplace_back(Leaf{&variable, Selection(variable)});
+    leaf.ordinals = {total, total + leaf.selection.size()};
+    total = leaf.ordinals.end;
+    measure_scale(leaf);
+    is_on_devices_ &= variable.work.device || variable.work.size() <= small_array;
+    addresses_.push_back(addresses_of(variable.work));
+  }
+  std::ranges::sort(addresses_, {}, &Interval::begin);
+  for (std::size_t i = 1; i < addresses_.size(); ++i) {
+    addresses_[i].end = std::max(addresses_[i].end, addresses_[i - 1].end);
+  }
+  if (total == 0) {
+    throw std::invalid_argument(
+        "there is nothing to differentiate: every array that is to be checked is empty");
+  }
+  for (Leaf& leaf : leaves_) {
+    const Variable& variable = *leaf.variable;
+    const Index size = variable.x.size();
+    if (variable.access == Access::copy) {
+      copy(leaf, {&variable.work}, {&variable.x}, {0, size});
+      leaf.guards_all = true;
+    } else if (variable.access == Access::in_place && size <= small_array) {
+      make_room(leaf, size);
+      copy(leaf, {&leaf.saved}, {&variable.x}, {0, size});
+      leaf.guards_all = true;
+    }
+  }
+  plan_parts(max_memory);
+}
+
+void Workspace::plan_parts(std::optional<Index> max_memory) {
+  const Index capacity = max_memory.value_or(INT64_MAX);
+  for (DType dtype : {DType::float64, DType::float32, DType::float16, DType::bfloat16}) {
+    Region part;
+    Index room = capacity;
+    for (const Leaf& leaf : leaves_) {
+      if (leaf.variable->x.dtype != dtype) continue;
+      const RowCosts costs(leaf);
+      const Index row = leaf.selection.lattice().row_size(), size = leaf.selection.size();
+      for (Index done = 0; done < size;) {
+        Index taken = done % row ? 0 : row * costs.fit({done / row, size / row}, room);
+        if (taken == 0 && part.empty()) {  // a row that is larger than a part
+          const Index each = (costs(done / row) + row - 1) / row;
+          taken = std::min(row - done % row, std::max<Index>(1, room / each));
+        }
+        part.append(Interval{done, done + taken}.shifted(leaf.ordinals.begin));
+        done += taken;
+        if (done == size && taken >= row) break;
+        parts_.push_back(std::exchange(part, {}));
+        room = capacity;
+      }
+    }
+    if (!part.empty()) parts_.push_back(std::move(part));
+  }
+}
+
+void Workspace::copy(const Leaf& leaf, const Operand& to, const Operand& from,
+                     Interval entries) const {
+  in_slices(entries, [&](Interval slice) { leaf.backend().copy(to, from, slice); });
+}
+
+void Workspace::release() noexcept {
+  for (Leaf& leaf : leaves_) {
+    if (leaf.variable->access == Access::in_place) {
+      const auto [work, origin, entries] = guarded(leaf);
+      try {
+        leaf.backend().copy(work, origin, entries);
+      } catch (const std::runtime_error&) {
+        // Only a GPU that has faulted fails here. Its memory is lost, and all later calls say so.
+      }
+    } else if (leaf.variable->access == Access::mapped && leaf.held.size() > 0) {
+      drop_pages(leaf.variable->work);
+      drop_pages(leaf.variable->x);
+    }
+    leaf.held = {};
+    if (!leaf.guards_all) leaf.storage.reset();
+  }
+}
+
+void Workspace::hold(const Region& part) {
+  if (part == held_) return;
+  if (!held_.empty()) {
+    for_each_piece(std::exchange(moved_, {}), [&](std::size_t i, Interval entries) {
+      const Leaf& leaf = leaves_[i];
+      if (leaf.variable->access == Access::copy) copy(leaf, leaf.work(), leaf.origin(), entries);
+    });
+    release();
+  }
+  held_ = part;
+  for_each_piece(part, [&](std::size_t i, Interval entries) {
+    Leaf& leaf = leaves_[i];
+    if (leaf.variable->access == Access::in_place && !leaf.guards_all) {
+      make_room(leaf, entries.size());
+      copy(leaf, {&leaf.saved, {}, entries.begin}, leaf.work(), entries);
+    }
+    leaf.held = entries;  // only now, or an interrupt would restore from a half-made copy
+  });
+  guards_only_held_ = std::ranges::all_of(leaves_, [](const Leaf& leaf) {
+    const bool resets_all = leaf.guards_all || (leaf.variable->access == Access::mapped);
+    return !resets_all || leaf.held.size() == leaf.variable->x.size();
+  });
+}
+
+std::size_t Workspace::leaf_at(Index ordinal) const {
+  const auto end_of = [](const Leaf& leaf) { return leaf.ordinals.end; };
+  return std::ranges::upper_bound(leaves_, ordinal, {}, end_of) - leaves_.begin();
+}
+
+double Workspace::value(Index ordinal) const {
+  const Leaf& leaf = leaf_of(ordinal);
+  const Index own = ordinal - leaf.ordinals.begin;
+  double value = 0;
+  leaf.backend().read(leaf.origin(), {own, own + 1}, &value);
+  return value;
+}
+
+bool Workspace::any(const Region& region, bool Leaf::* property) const {
+  bool found = false;
+  for_each_piece(region, [&](std::size_t i, Interval) { found |= leaves_[i].*property; });
+  return found;
+}
+
+bool Workspace::overlaps(const Array& array) const {
+  const Interval range = addresses_of(array);
+  const auto next = std::ranges::upper_bound(addresses_, range.begin, {}, &Interval::end);
+  return next != addresses_.end() && next->begin < range.end;
+}
+
+std::pair<Region, Region> Workspace::halve(const Region& region) const {
+  const Interval hull = region.hull();
+  const Index middle = region.nth(region.size() / 2);
+  const Leaf& leaf = leaf_of(middle);
+  const Index row = leaf.selection.lattice().row_size();
+  const Index row_start = middle - (middle - leaf.ordinals.begin) % row;
+  for (Index cut : {leaf.ordinals.begin, leaf.ordinals.end, row_start, row_start + row}) {
+    if (cut > hull.begin && cut < hull.end) return region.split_at(cut);
+  }
+  return region.split_at(middle);
+}
+
+void Workspace::put_back(const Region& region) {
+  for_each_piece(region, [&](std::size_t i, Interval entries) {
+    copy(leaves_[i], leaves_[i].work(), leaves_[i].origin(), entries);
+  });
+}
+
+void Workspace::reset() {
+  for (const Leaf& leaf : leaves_) {
+    const auto [work, origin, entries] = guarded(leaf);
+    if (leaf.variable->access == Access::mapped) {
+      drop_pages(leaf.variable->work);
+    } else {
+      copy(leaf, work, origin, entries);
+    }
+  }
+}
+
+void Workspace::open(const Region& region) {
+  const bool rewrites_everything = guards_only_held_ && region == held_;
+  if (!rewrites_everything) {
+    if (overwritten_) {
+      reset();
+    } else if (loans_ > audited_ * audit_spacing) {
+      audit();
+    } else if (region != moved_) {
+      put_back(moved_.without(region));
+    }
+  }
+  moved_ = region;
+}
+
+bool Workspace::audit() {
+  put_back(std::exchange(moved_, {}));
+  if (std::exchange(audited_, loans_) == loans_ && !overwritten_) return false;
+  bool intact = true;
+  for (const Leaf& leaf : leaves_) {
+    const Guarded all = guarded(leaf);
+    in_slices(all.entries, [&](Interval slice) {
+      intact = intact && leaf.backend().equal(all.work, all.origin, slice);
+    });
+  }
+  if (!intact) reset();
+  overwritten_ |= !intact;
+  return !intact;
+}
+
+}  // namespace gradcheck
