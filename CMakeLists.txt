@@ -69,6 +69,7 @@ add_library(gradcheck STATIC
   src/cpp/toolkit/host_backend.cpp
   src/cpp/toolkit/layout.cpp
   src/cpp/toolkit/ops.cpp
+  src/cpp/toolkit/overlap.cpp
   src/cpp/toolkit/test_data.cpp
   src/cpp/toolkit/transfer.cpp
 )
@@ -115,13 +116,15 @@ if(GRADCHECK_PYTHON)
     src/cpp/bindings/checkgrad.cpp
     src/cpp/bindings/executor.cpp
     src/cpp/bindings/files.cpp
+    src/cpp/bindings/layout.cpp
     src/cpp/bindings/module.cpp
     src/cpp/bindings/native.cpp
     src/cpp/bindings/ops.cpp
+    src/cpp/bindings/problem.cpp
     src/cpp/bindings/report.cpp
     src/cpp/bindings/runtime.cpp
     src/cpp/bindings/testing.cpp
-    src/cpp/bindings/via_cpu.cpp
+    src/cpp/bindings/undo.cpp
   )
   gradcheck_configure(_core)
   target_link_libraries(_core PRIVATE gradcheck)

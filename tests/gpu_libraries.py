@@ -31,7 +31,7 @@ class PretendedCupyArray(np.lib.mixins.NDArrayOperatorsMixin):
         self.__cuda_array_interface__ = memory.__array_interface__
 
     def __getattr__(self, name):
-        if name not in ("shape", "strides", "dtype", "itemsize", "ndim", "size"):
+        if name not in ("shape", "strides", "dtype", "itemsize", "ndim", "size", "nbytes"):
             raise AttributeError(name)
         return getattr(self.memory, name)
 
@@ -52,6 +52,12 @@ class PretendedCupyArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def sum(self, *axis):
         return PretendedCupyArray(self.memory.sum(*axis))
+
+    def view(self, dtype):
+        return PretendedCupyArray(self.memory.view(dtype))
+
+    def any(self):
+        return self.memory.any()
 
     def reshape(self, *shape):
         return PretendedCupyArray(self.memory.reshape(*shape))
@@ -81,25 +87,26 @@ def library(name, monkeypatch):
     if name == "cupy":
         cupy = pytest.importorskip("cupy") if ON_HARDWARE else pretended_cupy()
         monkeypatch.setitem(sys.modules, "cupy", cupy)
-        from gradcheck_ext._cupy import CUPY as framework
+        from gradcheck_ext._arrays.cupy import CUPY as framework
 
         put, get = cupy.array, lambda array: array.get()
     elif name == "torch":
         torch = pytest.importorskip("torch")
-        from gradcheck_ext.torch._tensors import TORCH as framework
+        from gradcheck_ext._arrays.torch import TORCH as framework
 
         if not ON_HARDWARE:
-            monkeypatch.setattr("gradcheck_ext.torch._tensors._cuda_stream", lambda tensor: 0)
+            monkeypatch.setattr("gradcheck_ext._arrays.torch._is_on_host", lambda tensor: False)
+            monkeypatch.setattr(framework, "stream", lambda tensor: 0)
         elif not torch.cuda.is_available():
             pytest.skip("this PyTorch has no CUDA")
         device = "cuda" if ON_HARDWARE else "cpu"
         put, get = lambda v: torch.tensor(v, device=device), lambda t: t.numpy(force=True).copy()
     else:
         jax = pytest.importorskip("jax")
-        from gradcheck_ext.jax._arrays import JAX as framework
+        from gradcheck_ext._arrays.jax import JAX as framework
 
         if not ON_HARDWARE:
-            monkeypatch.setattr("gradcheck_ext.jax._arrays._is_nvidia", lambda device: True)
+            monkeypatch.setattr("gradcheck_ext._arrays.jax._is_nvidia", lambda device: True)
         elif jax.default_backend() != "gpu":
             pytest.skip("this JAX has no CUDA")
         put, get = jax.numpy.array, np.array

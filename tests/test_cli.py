@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gradcheck_ext._cli import main
-from gradcheck_ext._cli._arguments import byte_count
+from gradcheck_ext._cli.arguments import byte_count
 
 IDS = [3, 17, 1200]
 

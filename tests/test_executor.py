@@ -13,7 +13,7 @@ from tables import Lookup, indices, mapped
 
 import gradcheck_ext as gx
 from gradcheck_ext._cli import main
-from gradcheck_ext._executor import _parcel, _pools, _worker
+from gradcheck_ext._executor import payload, pools, worker
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -59,7 +59,7 @@ class Inline(Executor):
         self._max_workers, self.points = workers, 0
 
     def submit(self, task, *arguments):
-        self.points += task is _worker.evaluate
+        self.points += task is worker.evaluate
         future = Future()
         future.set_result(task(*cloudpickle.loads(cloudpickle.dumps(arguments))))
         return future
@@ -147,22 +147,22 @@ def test_a_module_that_is_perturbed_in_place():
 @pytest.mark.parametrize("name", ["wrong", "parts", "in place", "largest"])
 def test_two_workers_nearly_halve_the_rounds(table, name, monkeypatch):
     wrong_at, options = CASES[name]
-    batches, evaluate = [], _pools.Processes.evaluate
+    batches, evaluate = [], pools.Processes.evaluate
 
     def counting(self, points, *polls):
         batches.append(len(points))
         return evaluate(self, points, *polls)
 
-    monkeypatch.setattr(_pools.Processes, "evaluate", counting)
+    monkeypatch.setattr(pools.Processes, "evaluate", counting)
     report = gx.check(LOSS, table, LOSS.gradient(table, wrong_at), executor=Inline(), **options)
     rounds = sum(-(-size // 2) for size in batches) + max(0, report.evaluations - sum(batches))
     assert report.evaluations >= 1.7 * rounds
 
 
 def test_more_workers_take_more_parts_at_once(table, monkeypatch):
-    batches, evaluate = [], _pools.Processes.evaluate
+    batches, evaluate = [], pools.Processes.evaluate
     monkeypatch.setattr(
-        _pools.Processes, "evaluate", lambda *call: batches.append(len(call[1])) or evaluate(*call)
+        pools.Processes, "evaluate", lambda *call: batches.append(len(call[1])) or evaluate(*call)
     )
     report = gx.check(LOSS, table, LOSS.gradient(table), max_memory=48_000, executor=Inline(8))
     assert report == gx.check(LOSS, table, LOSS.gradient(table), max_memory=48_000)
@@ -174,11 +174,11 @@ def test_a_mapped_file_travels_as_its_path(table, tmp_path, monkeypatch):
     x, sizes = mapped(tmp_path / "table.npy", table)[100:], []
 
     def measuring(job, token):
-        file, label = _parcel.pack(job, token)
+        file, label = payload.pack(job, token)
         sizes.append(file.tell())
         return file, label
 
-    monkeypatch.setattr(_pools, "pack", measuring)
+    monkeypatch.setattr(pools, "pack", measuring)
     assert gx.check(lambda x: np.sin(x).sum(), x, np.cos(x), executor=Inline())
     assert sizes[0] < 5000
 
@@ -195,10 +195,10 @@ def test_a_worker_refuses_another_version_of_a_file(table, tmp_path):
 
 
 def test_a_table_goes_once_to_each_worker_on_another_machine(client, table, monkeypatch):
-    sent, submit = [], _pools.Dask._submit
+    sent, submit = [], pools.Dask._submit
 
     def elsewhere(job, token):
-        file, label = _parcel.pack(job, token)
+        file, label = payload.pack(job, token)
         return file, label._replace(stamp=())
 
     def counting(self, worker, task, *arguments):
@@ -206,8 +206,8 @@ def test_a_table_goes_once_to_each_worker_on_another_machine(client, table, monk
             sent.append(worker)
         return submit(self, worker, task, *arguments)
 
-    monkeypatch.setattr(_pools, "pack", elsewhere)
-    monkeypatch.setattr(_pools.Dask, "_submit", counting)
+    monkeypatch.setattr(pools, "pack", elsewhere)
+    monkeypatch.setattr(pools.Dask, "_submit", counting)
     report = gx.check(LOSS, table, LOSS.gradient(table, (3, 2)), executor=client)
     assert indices(report) == [(5999, 2)]
     assert sorted(sent) == sorted(client.nthreads())
@@ -215,7 +215,7 @@ def test_a_table_goes_once_to_each_worker_on_another_machine(client, table, monk
 
 def test_workers_forget_a_check_that_is_over(table):
     assert gx.check(LOSS, table, LOSS.gradient(table), executor=Inline())
-    assert not _worker._jobs
+    assert not worker._jobs
 
 
 def test_killing_a_worker_half_way_changes_nothing(client, table, tmp_path):

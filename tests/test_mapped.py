@@ -11,7 +11,7 @@ import pytest
 from tables import Lookup, indices, mapped, sparse_file
 
 import gradcheck_ext as gx
-from gradcheck_ext import _memory
+from gradcheck_ext._storage import memory as _memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="mappings are found through /proc")
 

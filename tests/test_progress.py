@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gradcheck_ext as gx
-from gradcheck_ext import _progress
+from gradcheck_ext._entry import progress as _progress
 
 
 def check(**options):

@@ -5,8 +5,7 @@ import pytest
 from fake_gpu import FakeCupyArray, fake_cuda_tensor
 from numpy.testing import assert_array_equal
 
-from gradcheck_ext import ops, testing
-from gradcheck_ext._via_cpu import exec_via_cpu
+from gradcheck_ext import exec_via_cpu, ops, testing
 
 
 @pytest.fixture(params=["fake cupy", "fake torch", "cupy", "torch"])

@@ -4,15 +4,12 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ._check import GradientError, assert_gradient, check
-from ._checkgrad import checkgrad
-from ._files import load
-from ._gradients import RowSparse
-from ._native import native
-from ._numerical import numerical_gradient
-from ._policies import Exhaustive, Largest, Sample, Sweep
+from ._arrays import exec_via_cpu
+from ._claims import RowSparse
+from ._entry import GradientError, assert_gradient, check, checkgrad, numerical_gradient
+from ._problem import Exhaustive, Largest, Sample, Sweep, native
 from ._report import Finding, Report, Status
-from ._via_cpu import exec_via_cpu
+from ._storage import load
 
 if TYPE_CHECKING:
     from . import ops, testing

@@ -1,85 +1,219 @@
-from typing import Any
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, Protocol, Self, TypeAlias, TypeVarTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
-COPY: int
-IN_PLACE: int
-MAPPED: int
-GIVEN: int
-GRAD: int
-VJP: int
-JVP: int
-NO_REDUCTION: int
-SUM: int
-MEAN: int
-SAMPLE: int
-LARGEST: int
-ALL: int
-BFLOAT16: int
-FLOAT16: int
-FLOAT64: int
+_Arguments = TypeVarTuple("_Arguments")
+_Array: TypeAlias = NDArray[Any]
+_Indices: TypeAlias = NDArray[np.int64]
+
+class _Memory(Protocol):
+    """A NumPy array or a DeviceArray."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+
+GUARD_BYTES: int
 POINT_FORMAT: int
 
-class Problem:
+# What the engine is given: problem.hpp and options.hpp
+
+class Access(IntEnum):
+    COPY = ...
+    IN_PLACE = ...
+    MAPPED = ...
+
+class ClaimKind(IntEnum):
+    GIVEN = ...
+    GRAD = ...
+    VJP = ...
+    JVP = ...
+
+class Reduce(IntEnum):
+    NONE = ...
+    SUM = ...
+    MEAN = ...
+
+class Choice(IntEnum):
+    SAMPLE = ...
+    LARGEST = ...
+    ALL = ...
+
+class DType(IntEnum):
+    BFLOAT16 = ...
+    FLOAT16 = ...
+    FLOAT32 = ...
+    FLOAT64 = ...
+
+class Variable:
     def __init__(
         self,
-        variables: list[tuple[Any, ...]],
-        claim: int,
-        reduce: int,
-        reads_argument: bool,
-        skip_non_finite_outputs: bool,
-        count_outside: bool,
-        inner_precision: int,
-        /,
+        name: str,
+        x: _Memory,
+        work: _Memory,
+        access: Access,
+        checked: bool,
+        rows: _Indices | None,
+        cols: _Indices | None,
+        tangent: _Memory | None,
     ) -> None: ...
-    def learn(self, reads_argument: bool, inner_precision: int, /) -> None: ...
+
+class SparseGradient:
+    def __init__(
+        self, values: _Memory, starts: _Indices, run_length: int, repeated_rows: _Indices
+    ) -> None: ...
+
+class Problem:
+    claim: ClaimKind
+    reduce: Reduce
+    reads_argument: bool
+    skip_non_finite_outputs: bool
+    inner_precision: DType
+    def __init__(self, variables: list[Variable], owner: object) -> None: ...
+
+class Sweep: ...
+
+class OneByOne:
+    def __init__(self, choice: Choice, count: int, step: float | None, atol: float) -> None: ...
+
+class Options:
+    policy: Sweep | OneByOne
+    rtol: float | None
+    resolution: float | None
+    seed: int
+    max_evals: int | None
+    max_memory: int | None
+    workers: int
+
+# What it returns: report.hpp
+
+class _Record:
+    """Immutable, and made from keywords."""
+
+    def __init__(self, **fields: object) -> None: ...
+    def replace(self, **fields: object) -> Self: ...
+    def as_dict(self) -> dict[str, Any]: ...
+
+class Finding(_Record):
+    array: int
+    index: list[int]
+    imaginary: bool
+    claimed: float
+    measured: float
+    error: float
+
+class Coverage(_Record):
+    examined: int
+    total: int
+    nonzero_outside: int
+
+class Cause(_Record):
+    kind: str
+    extent: str
+    advice: str
+
+class ArrayReport(_Record):
+    name: str
+    shape: list[int]
+    status: str
+    resolution: float
+    coverage: Coverage
+    error_bound: float
+    constant: bool
+
+class StepResidual(_Record):
+    step: float
+    residual: float
+    error: float
+
+class Report(_Record):
+    status: str
+    findings: list[Finding]
+    entries: list[Finding]
+    resolution: float
+    coverage: Coverage
+    cause: Cause | None
+    reason: str
+    notes: list[str]
+    arrays: list[ArrayReport]
+    residuals: list[StepResidual]
+    evaluations: int
+    error_bound: float
+    method: str
+
+class Summary(_Record):
+    verdict: str
+    headline: str
+    cause: str
+    arrays: list[str]
+    remarks: list[str]
+
+def summarize(report: Report, /) -> Summary: ...
+def place_of(report: Report, finding: Finding, /) -> str: ...
+def to_string(report: Report, /) -> str: ...
+
+# Running it. A `claim` is a gradcheck_ext._claims.Claim.
+
+def check(problem: Problem, claim: object, options: Options) -> Report: ...
+def numerical_gradient(
+    problem: Problem, claim: object, out: list[_Array], options: Options
+) -> None: ...
+
+class Spot:
+    def __init__(
+        self, mark: str, iteration: int, indexes: list[int] | None, by_row: bool
+    ) -> None: ...
+    def entry(self, shape: tuple[int, ...], /) -> list[int]: ...
+    def check(self, problem: Problem, claim: object, /) -> Report: ...
+    @staticmethod
+    def report_on_nothing() -> Report: ...
 
 class Replica:
     def __init__(self, problem: Problem, /) -> None: ...
     def go_to(self, point: bytes, /) -> None: ...
 
-class Options:
-    def __init__(
-        self,
-        one_by_one: tuple[int, int, float | None, float] | None,
-        rtol: float | None,
-        seed: int,
-        max_evals: int | None,
-        max_memory: int | None,
-        workers: int,
-        /,
-    ) -> None: ...
-
-class Spot:
-    def __init__(
-        self, mark: str, iteration: int, indexes: list[int] | None, by_row: bool, /
-    ) -> None: ...
-    def entry(self, shape: tuple[int, ...], /) -> list[int]: ...
-    def line(self, entry: list[int], measured: float, claimed: float, /) -> str: ...
-    @staticmethod
-    def report_on_nothing() -> tuple[Any, ...]: ...
-
 class NativeLoss:
     def __init__(self, function: int, data: int, is_float: bool, /) -> None: ...
-    def __call__(self, x: NDArray[Any], /) -> float: ...
+    def __call__(self, x: _Array, /) -> float: ...
 
-def check(problem: Problem, callbacks: object, options: Options, /) -> tuple[Any, ...]: ...
-def numerical_gradient(
-    problem: Problem, callbacks: object, out: list[NDArray[Any]], options: Options, /
-) -> None: ...
-def summary(report: object, /) -> str: ...
-def address(array: NDArray[Any], /) -> int: ...
-def map_privately(descriptor: int, offset: int, size: int, /) -> NDArray[Any]: ...
+class Undo:
+    """Leaving the block runs the steps, the latest first, whatever signals come meanwhile.
+
+    Push a step before making the change that it undoes. One that is interrupted is run again.
+    """
+
+    def push(self, step: Callable[[*_Arguments], object], /, *arguments: *_Arguments) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+# Memory
+
+def address(array: _Memory, /) -> int: ...
+def enclosing_blocks(arrays: Sequence[_Memory], /) -> list[tuple[int, int]]: ...
+def find_overlap(arrays: Sequence[_Memory], /) -> tuple[int, int] | None: ...
+def wrap_indices(indices: _Indices, extent: int, argument: str, subject: str, /) -> _Indices: ...
+def map_privately(descriptor: int, offset: int, size: int, /) -> _Array: ...
 def num_threads() -> int: ...
 def set_num_threads(count: int, /) -> None: ...
 def instruction_sets() -> list[str]: ...
 def instruction_set() -> str: ...
 def set_instruction_set(name: str, /) -> None: ...
-def enclosing_blocks(
-    layouts: list[tuple[int, int, tuple[int, ...], tuple[int, ...]]], /
-) -> list[tuple[int, int]]: ...
 
-# Submodules.
-cuda: Any
+# Submodules
+
+class cuda:
+    class Weights: ...
+
+    is_built: Callable[[], bool]
+    why_unavailable: Callable[[], str | None]
+    elementwise: Callable[[str, _Memory, _Memory | float, _Memory | float], None]
+    convert: Callable[[_Memory, _Memory | Weights, float, bool], None]
+    sum_rows: Callable[[_Memory, _Memory, _Indices, _Indices], None]
+    synchronize: Callable[[_Memory], None]
+
 ops: Any
 testing: Any

@@ -6,43 +6,29 @@
 
 #include "engine/reporting/text.hpp"
 #include "kernels/formats.hpp"
-#include "toolkit/layout.hpp"
+#include "toolkit/overlap.hpp"
 
 namespace gradcheck::detail {
 namespace {
 
-// For arrays whose bounds overlap, such as the left and the right half of a matrix.
-bool share_an_entry(const Array& a, const Array& b) {
-  const toolkit::ByteRange bounds = toolkit::byte_range(a);
-  const Index item = item_size(a.dtype);
-  const auto offset = [&](const std::byte* entry) {
-    return reinterpret_cast<std::uintptr_t>(entry) - bounds.begin;
-  };
-  std::vector<bool> taken((bounds.end - bounds.begin) / item + 1);
-  for (Index i = 0, size = a.size(); i < size; ++i) taken[offset(a.at(i)) / item] = true;
-  for (Index i = 0, size = b.size(); i < size; ++i) {
-    const std::uintptr_t slot = offset(b.at(i)) / item;
-    if (slot < taken.size() && taken[slot]) return true;
-  }
-  return false;
-}
-
 void refuse_shared_memory(const std::vector<Variable>& variables) {
-  for (auto one = variables.begin(); one != variables.end(); ++one) {
-    if (one->access != Access::in_place) continue;
+  std::vector<toolkit::Layout> layouts;
+  std::vector<std::string> names;
+  for (const Variable& one : variables) {
     // The strides of zero that checkgrad uses never move more than one entry.
-    const bool one_entry = one->rows && one->cols && one->rows->size() * one->cols->size() == 1;
-    if (!one_entry && toolkit::may_overlap_itself(one->x)) {
-      throw std::invalid_argument("entries of " + one->name +
-                                  " share memory, so it cannot be perturbed in place; use check");
-    }
-    for (auto other = variables.begin(); other != one; ++other) {
-      if (toolkit::may_overlap(one->x, other->x) && share_an_entry(one->x, other->x)) {
-        throw std::invalid_argument(other->name + " and " + one->name +
-                                    " share memory; pass it once, with the sum of their gradients");
-      }
-    }
+    const bool one_entry = one.rows && one.cols && one.rows->size() * one.cols->size() == 1;
+    if (one.access != Access::in_place || (one_entry && variables.size() == 1)) continue;
+    layouts.push_back(toolkit::layout_of(one.x));
+    names.push_back(one.name);
   }
+  const auto overlap = toolkit::find_overlap(layouts);
+  if (!overlap) return;
+  const auto [first, second] = *overlap;
+  throw std::invalid_argument(
+      first == second ? "entries of " + names[first] +
+                            " share memory, so it cannot be perturbed in place; use check"
+                      : names[first] + " and " + names[second] +
+                            " share memory; pass it once, with the sum of their gradients");
 }
 
 // A flat gradient can only mean one thing if its variable is stored row by row.

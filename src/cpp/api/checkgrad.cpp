@@ -8,6 +8,21 @@
 #include "kernels/random.hpp"
 
 namespace gradcheck::detail {
+namespace {
+
+std::string line(const Spot& spot, const Shape& entry, const Report& report) {
+  const std::vector<Finding>& measured = report.entries.empty() ? report.findings : report.entries;
+  const Finding found =
+      measured.empty() ? Finding{.claimed = NAN, .measured = NAN} : measured.front();
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  text << std::fixed << std::setprecision(18) << "Iteration " << spot.iteration
+       << ", Checking gradient for " << spot.mark << '[' << entry[0] << "][" << entry[1]
+       << "]:\tmock grad = " << found.measured << ", computed grad = " << found.claimed << '\n';
+  return text.str();
+}
+
+}  // namespace
 
 Shape Spot::entry(const Shape& shape) const {
   if (shape.size() != 2) {
@@ -40,41 +55,40 @@ Shape Spot::entry(const Shape& shape) const {
   return drawn;
 }
 
-std::string Spot::line(const Shape& entry, double measured, double claimed) const {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
-  text << std::fixed << std::setprecision(18) << "Iteration " << iteration
-       << ", Checking gradient for " << mark << '[' << entry[0] << "][" << entry[1]
-       << "]:\tmock grad = " << measured << ", computed grad = " << claimed << '\n';
-  return text.str();
-}
-
 Report Spot::report_on_nothing() {
-  return {.resolution = HUGE_VAL, .reason = "indexes is empty, so nothing was checked."};
+  return {.resolution = HUGE_VAL,
+          .reason = "indexes is empty, so nothing was checked.",
+          .error_bound = HUGE_VAL};
 }
 
 Report Spot::check(const Array& weights, const Array& grad, Index examples,
                    Evaluation losses) const {
   refuse_bad_array(weights, "weights");
-  const Shape chosen = entry(weights.shape);
-  if (chosen.empty()) return report_on_nothing();
-  if (examples == 0) throw std::invalid_argument("examples is empty; give at least one");
-  const Problem problem{.variables = {{.name = mark,
-                                       .x = weights,
-                                       .work = weights,
-                                       .access = Access::in_place,
-                                       .rows = std::vector{chosen[0]},
-                                       .cols = std::vector{chosen[1]}}},
-                        .reduce = Reduce::mean,
-                        .count_outside = false};
   const Calls calls{std::move(losses), [&](std::span<const Array>) { return Found{{grad}}; }};
-  Report report = detail::check(problem, calls, {.policy = exhaustive()});
+  Report report = check(
+      {.x = weights, .work = weights, .access = Access::in_place},
+      [&](const Problem& problem, const Options& options) {
+        if (examples == 0) throw std::invalid_argument("examples is empty; give at least one");
+        return detail::check(problem, calls, options);
+      },
+      [](const std::string& text) { std::cout << text << std::flush; });
   report.evaluations *= examples;
+  return report;
+}
 
-  const std::vector<Finding>& measured = report.entries.empty() ? report.findings : report.entries;
-  const Finding found =
-      measured.empty() ? Finding{.claimed = NAN, .measured = NAN} : measured.front();
-  std::cout << line(chosen, found.measured, found.claimed) << std::flush;
+Report Spot::check(Variable weights,
+                   const std::function<Report(const Problem&, const Options&)>& run,
+                   const std::function<void(const std::string&)>& print) const {
+  const Shape& shape = weights.x.shape;
+  const Shape chosen = entry({shape.begin(), shape.end() - weights.complex});
+  if (chosen.empty()) return report_on_nothing();
+  weights.name = mark;
+  weights.rows = {chosen[0]};
+  weights.cols = {chosen[1]};
+  const Report report =
+      run({.variables = {std::move(weights)}, .reduce = Reduce::mean, .count_outside = false},
+          {.policy = exhaustive()});
+  print(line(*this, chosen, report));
   return report;
 }
 

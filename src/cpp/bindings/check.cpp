@@ -1,44 +1,22 @@
-// The engine's types, and a Model that calls back into Python.
-#include <gradcheck/problem.hpp>
+// The engine, run on a Model that calls back into Python.
+#include "bindings/check.hpp"
 
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
-#include "bindings/bindings.hpp"
 #include "bindings/executor.hpp"
 #include "bindings/native.hpp"
 
 namespace gradcheck::python {
 namespace {
 
-using Indices = py::array_t<Index, py::array::c_style>;
-
-std::optional<std::vector<Index>> to_indices(py::handle indices) {
-  if (indices.is_none()) return std::nullopt;
-  const auto array = indices.cast<Indices>();
-  return std::vector<Index>(array.data(), array.data() + array.size());
-}
-
-// From the fields of gradcheck_ext._variables.Variable.
-Variable to_variable(const py::tuple& fields) {
-  return {fields[0].cast<std::string>(),
-          to_array(fields[1]),
-          to_array(fields[2]),
-          static_cast<Access>(fields[3].cast<int>()),
-          fields[4].cast<bool>(),
-          fields[5].cast<bool>(),
-          to_indices(fields[6]),
-          to_indices(fields[7]),
-          fields[8].is_none() ? Array{} : to_array(fields[8])};
-}
-
-// From None, an array, or the fields of gradcheck_ext._gradients.Runs.
+// From None, an array or a SparseGradient.
 Gradient to_gradient(py::handle claim, const Buffer& owner) {
   if (claim.is_none()) return {};
-  if (!py::isinstance<py::tuple>(claim)) return {to_array(claim), {}, 0, {}, owner};
-  const auto fields = py::reinterpret_borrow<py::tuple>(claim);
-  return {to_array(fields[1]), to_array(fields[0]), fields[2].cast<Index>(), *to_indices(fields[3]),
-          owner};
+  const bool is_sparse = !py::isinstance<py::array>(claim) && py::isinstance<Gradient>(claim);
+  Gradient gradient = is_sparse ? claim.cast<Gradient>() : Gradient{.values = to_array(claim)};
+  gradient.owner = owner;
+  return gradient;
 }
 
 // The GIL is held throughout: every few microseconds to milliseconds the engine is back in Python,
@@ -136,83 +114,26 @@ auto with_model(const Problem& problem, const py::object& callbacks, Job job) {
   return job(native);
 }
 
-void register_inputs(py::module_& module) {
-  // Plain integers, which cost nothing to import or to pass.
-  const auto constant = [&](const char* name, auto value) {
-    module.attr(name) = static_cast<int>(value);
-  };
-  constant("COPY", Access::copy);
-  constant("IN_PLACE", Access::in_place);
-  constant("MAPPED", Access::mapped);
-  constant("GIVEN", Claim::given);
-  constant("GRAD", Claim::grad);
-  constant("VJP", Claim::vjp);
-  constant("JVP", Claim::jvp);
-  constant("NO_REDUCTION", Reduce::none);
-  constant("SUM", Reduce::sum);
-  constant("MEAN", Reduce::mean);
-  constant("SAMPLE", OneByOne::Choice::sample);
-  constant("LARGEST", OneByOne::Choice::largest);
-  constant("ALL", OneByOne::Choice::all);
-  constant("BFLOAT16", DType::bfloat16);
-  constant("FLOAT16", DType::float16);
-  constant("FLOAT64", DType::float64);
-
-  module.def("address", [](const py::object& array) {
-    if (!py::isinstance<py::array>(array)) return array.attr("address").cast<std::uintptr_t>();
-    return reinterpret_cast<std::uintptr_t>(py::reinterpret_borrow<py::array>(array).data());
-  });
-
-  py::class_<Problem>(module, "Problem")
-      .def(py::init([](const py::list& variables, int claim, int reduce, bool reads_argument,
-                       bool skip_non_finite_outputs, bool count_outside, int inner_precision) {
-             Problem problem{{},
-                             static_cast<Claim>(claim),
-                             static_cast<Reduce>(reduce),
-                             reads_argument,
-                             skip_non_finite_outputs,
-                             count_outside,
-                             static_cast<DType>(inner_precision)};
-             for (py::handle fields : variables)
-               problem.variables.push_back(to_variable(fields.cast<py::tuple>()));
-             return problem;
-           }),
-           py::keep_alive<1, 2>())
-      .def("learn", [](Problem& problem, bool reads_argument, int inner_precision) {
-        problem.reads_argument = reads_argument;
-        problem.inner_precision = static_cast<DType>(inner_precision);
-      });
-
-  py::class_<Options>(module, "Options")
-      .def(py::init(
-          [](const std::optional<std::tuple<int, Index, std::optional<double>, double>>& one_by_one,
-             std::optional<double> rtol, std::uint64_t seed, std::optional<Index> max_evals,
-             std::optional<Index> max_memory, int workers) {
-            Options options{Sweep{}, rtol, seed, max_evals, max_memory, workers};
-            if (one_by_one) {
-              const auto [choice, count, step, atol] = *one_by_one;
-              options.policy = OneByOne{static_cast<OneByOne::Choice>(choice), count, step, atol};
-            }
-            return options;
-          }));
-}
-
 }  // namespace
 
+Report check(const Problem& problem, const py::object& claim, const Options& options) {
+  return with_model(problem, claim,
+                    [&](Model& model) { return gradcheck::check(problem, model, options); });
+}
+
 void register_check(py::module_& module) {
-  register_inputs(module);
+  using namespace py::literals;
+  module.def("check", &python::check, "problem"_a, "claim"_a, "options"_a);
   module.def(
-      "check", [](const Problem& problem, const py::object& callbacks, const Options& options) {
-        return to_python(with_model(problem, callbacks,
-                                    [&](Model& model) { return check(problem, model, options); }));
-      });
-  module.def("numerical_gradient", [](const Problem& problem, const py::object& callbacks,
-                                      const py::list& out, const Options& options) {
-    std::vector<Array> arrays;
-    for (py::handle array : out) arrays.push_back(to_array(array));
-    with_model(problem, callbacks,
-               [&](Model& model) { numerical_gradient(problem, model, arrays, options); });
-  });
+      "numerical_gradient",
+      [](const Problem& problem, const py::object& callbacks, const py::list& out,
+         const Options& options) {
+        std::vector<Array> arrays;
+        for (py::handle array : out) arrays.push_back(to_array(array));
+        with_model(problem, callbacks,
+                   [&](Model& model) { numerical_gradient(problem, model, arrays, options); });
+      },
+      "problem"_a, "claim"_a, "out"_a, "options"_a);
 }
 
 }  // namespace gradcheck::python

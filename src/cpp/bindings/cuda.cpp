@@ -44,7 +44,6 @@ void register_cuda(py::module_& parent) {
     cuda::convert(target, to_array(from), factor);
     if (conjugate) cuda::convert(imaginary_parts(target), imaginary_parts(target), -1);
   });
-  using Indices = py::array_t<Index, py::array::c_style>;
   module.def("sum_rows", [](py::handle to, py::handle from, Indices order, Indices ends) {
     cuda::sum_rows(to_array(to), to_array(from), std::span(order.data(), order.size()),
                    std::span(ends.data(), ends.size()));

@@ -3,6 +3,7 @@
 PYBIND11_MODULE(_core, module) {
   using namespace gradcheck::python;
   module.doc() = "The C++ core of gradcheck_ext. Private: use the gradcheck_ext package.";
+  register_problem(module);
   register_check(module);
   register_cuda(module);
   register_checkgrad(module);
@@ -13,5 +14,6 @@ PYBIND11_MODULE(_core, module) {
   register_runtime(module);
   register_ops(module);
   register_testing(module);
-  register_via_cpu(module);
+  register_layout(module);
+  register_undo(module);
 }

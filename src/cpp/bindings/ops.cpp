@@ -120,13 +120,12 @@ void register_ops(py::module_& parent) {
     const Array w = to_array(object);
     return run(w, [&] { return ops::squarenorm(w); });
   });
-  module.def("norm2one",
-             [](py::handle object, std::optional<py::array_t<Index, py::array::c_style>> rows) {
-               const Array w = to_array(object);
-               if (!rows) return run(w, [&] { ops::norm2one(w); });
-               const std::span<const Index> listed(rows->data(), rows->size());
-               run(w, [&] { ops::norm2one(w, listed); });
-             });
+  module.def("norm2one", [](py::handle object, std::optional<Indices> rows) {
+    const Array w = to_array(object);
+    if (!rows) return run(w, [&] { ops::norm2one(w); });
+    const std::span<const Index> listed(rows->data(), rows->size());
+    run(w, [&] { ops::norm2one(w, listed); });
+  });
   module.def("random", [](py::handle object, double low, double high, std::uint64_t seed) {
     const Array w = to_array(object);
     run(w, [&] { ops::random(w, low, high, seed); });

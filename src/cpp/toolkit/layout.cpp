@@ -5,6 +5,7 @@
 #include <numeric>
 
 namespace gradcheck::toolkit {
+namespace {
 
 ByteRange byte_range(std::uintptr_t origin, Index item, const Shape& shape, const Shape& strides) {
   ByteRange range{origin, origin + item};
@@ -14,6 +15,17 @@ ByteRange byte_range(std::uintptr_t origin, Index item, const Shape& shape, cons
     (reach < 0 ? range.begin : range.end) += reach;
   }
   return range;
+}
+
+}  // namespace
+
+Layout layout_of(const Array& array) {
+  return {reinterpret_cast<std::uintptr_t>(array.data), item_size(array.dtype), array.shape,
+          array.strides};
+}
+
+ByteRange byte_range(const Layout& array) {
+  return byte_range(array.origin, array.item, array.shape, array.strides);
 }
 
 ByteRange byte_range(const Array& array) {
@@ -43,13 +55,20 @@ bool may_overlap(const Array& a, const Array& b) {
 }
 
 bool may_overlap_itself(const Array& array) {
-  if (array.is_packed() || array.size() == 0) return false;
-  const Array sorted = in_memory_order(array);
-  Index inner_span = item_size(array.dtype);
-  for (Index axis = sorted.ndim(); axis-- > 0;) {
-    const Index stride = std::abs(sorted.strides[axis]);
-    if (sorted.shape[axis] > 1 && stride < inner_span) return true;
-    inner_span += (sorted.shape[axis] - 1) * stride;
+  return !array.is_packed() && may_overlap_itself(layout_of(array));
+}
+
+bool may_overlap_itself(const Layout& array) {
+  std::vector<std::pair<Index, Index>> axes;
+  for (std::size_t axis = 0; axis < array.shape.size(); ++axis) {
+    if (array.shape[axis] == 0) return false;
+    axes.emplace_back(std::abs(array.strides[axis]), array.shape[axis]);
+  }
+  std::ranges::sort(axes);
+  Index inner_span = array.item;
+  for (const auto& [stride, extent] : axes) {
+    if (extent > 1 && stride < inner_span) return true;
+    inner_span += (extent - 1) * stride;
   }
   return false;
 }

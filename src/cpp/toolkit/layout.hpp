@@ -13,16 +13,26 @@ struct ByteRange {
   std::uintptr_t begin, end;
 };
 
+// Memory of any element type.
+struct Layout {
+  std::uintptr_t origin = 0;  // the entry whose indices are all zero
+  Index item = 0;
+  Shape shape, strides;
+};
+
+Layout layout_of(const Array& array);
+
 // From an array's lowest byte to just past its highest.
 ByteRange byte_range(const Array& array);
-ByteRange byte_range(std::uintptr_t origin, Index item, const Shape& shape, const Shape& strides);
+ByteRange byte_range(const Layout& array);
 
 // For each range, the union of all those that overlap it, directly or through others.
 std::vector<ByteRange> enclosing_blocks(std::span<const ByteRange> ranges);
 
-// These two look at strides and bounds only, so they can say yes of arrays that merely interleave.
+// These look at strides and bounds only, so they can say yes of arrays that merely interleave.
 bool may_overlap(const Array& a, const Array& b);
 bool may_overlap_itself(const Array& array);
+bool may_overlap_itself(const Layout& array);
 
 // The axes, from the largest stride to the smallest.
 std::vector<std::size_t> memory_order(const Array& array);

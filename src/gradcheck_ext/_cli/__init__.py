@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from .._check import check
-from .._native import Native
+from .._entry import check
+from .._problem import Native, PyTree
 from .._report import Report, Status
-from ._arguments import parser
-from ._loss import Loss, blame
-from ._tables import Tables
+from .arguments import parser
+from .loss import Loss, blame
+from .tables import Tables
 
 EXIT_CODES = {Status.PASS: 0, Status.FAIL: 1, Status.INCONCLUSIVE: 3}
 BAD_USAGE = 2
@@ -41,14 +41,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _check(options: argparse.Namespace) -> Report:
     tables = Tables(options.params)
-    grad: Any = tables.gradient(options.grad)
-    rows: Any = tables.indices(options.rows, "--rows") or None
-    cols: Any = tables.indices(options.cols, "--cols") or None
+    grad: PyTree = tables.gradient(options.grad)
+    rows: PyTree = tables.indices(options.rows, "--rows") or None
+    cols: PyTree = tables.indices(options.cols, "--cols") or None
     loss = Loss(options.loss, tables.dtype)
-    x: Any = tables.arrays
+    x: PyTree = tables.arrays
     if None in x or (len(x) == 1 and isinstance(loss.function, Native)):
         x, grad, rows, cols = (one and next(iter(one.values())) for one in (x, grad, rows, cols))
-    passed_on = "policy", "reduce", "rtol", "seed", "max_evals", "max_memory", "progress"
+    passed_on = (
+        "policy",
+        "reduce",
+        "rtol",
+        "resolution",
+        "seed",
+        "max_evals",
+        "max_memory",
+        "progress",
+    )
     keywords = {name: getattr(options, name) for name in passed_on}
     with _connected(options.scheduler) as client:
         f = loss if client else loss.function

@@ -3,17 +3,16 @@
 A point is a few numbers from which a worker perturbs its own x, so the tables travel once.
 """
 
-import dataclasses
 from collections.abc import Callable
+from concurrent.futures import Executor
 from contextlib import closing
-from typing import Any
 
 from .._claims import Claim
 from .._report import Report
-from ._dispatcher import Dispatcher, OtherFunction
+from .dispatcher import Dispatcher, OtherFunction
 
 
-def run_on(executor: Any, claim: Claim, check: Callable[[], Report]) -> Report:
+def run_on(executor: Executor, claim: Claim, check: Callable[[], Report]) -> Report:
     """Runs `check` with the executor's help, or without if its workers cannot be believed."""
     try:
         with closing(Dispatcher(executor, claim)) as claim.dispatcher:
@@ -22,5 +21,4 @@ def run_on(executor: Any, claim: Claim, check: Callable[[], Report]) -> Report:
         note = f"The executor was not used: {trouble}."
     finally:
         claim.dispatcher = None
-    report = check()
-    return dataclasses.replace(report, notes=[*report.notes, note])
+    return check().with_notes([note])

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._check import GradientError, check
 from .._claims import Derived
+from .._claims.jax import as_float_array
+from .._entry import GradientError, check
+from .._entry.second_opinion import engine_rtol, is_accepted
 from .._report import Report
-from .._second_opinion import engine_rtol, is_accepted
-from ._reverse import as_float_array
 
 Tolerance = float | Mapping[Any, float] | None
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays import on_host, to_numpy
 from .._core import testing as _native
-from .._device_arrays import is_sparse_tensor, to_numpy
-from .._operands import number, plain, real_array
+from ..ops._operands import number, plain, real_array
 from ._data import SparseMatrix
 
 
@@ -34,19 +34,19 @@ def assert_matrix_equal(a: Any, b: Any) -> None:
 
 
 def _dense(value: Any, name: str) -> NDArray[Any]:
-    array = real_array(value if isinstance(value, np.ndarray) else to_numpy(value), name)
+    array = on_host(real_array(value if isinstance(value, np.ndarray) else to_numpy(value), name))
     if array.dtype.kind == "f":
-        return plain(array)
+        return on_host(plain(array))
     if array.dtype.kind == "u" and array.max(initial=0) >= 2**63:
         raise ValueError(f"{name} holds {array.max()}, which does not fit in int64")
-    return plain(array, np.dtype(np.int64))
+    return on_host(plain(array, np.dtype(np.int64)))
 
 
 def _matrix(value: Any, name: str) -> Any:
     """An array, or the parts of a sparse matrix in the order that the core takes."""
     if len(getattr(value, "shape", ())) != 2:
         return _dense(value, name)  # the core says what is wrong with the shape
-    if is_sparse_tensor(value):
+    if str(getattr(value, "layout", "")).startswith("torch.sparse"):
         csr = value.detach().to_sparse_coo().coalesce().to_sparse_csr()
         parts = csr.crow_indices(), csr.col_indices(), csr.values()
     elif isinstance(value, SparseMatrix) or hasattr(value, "tocsr"):

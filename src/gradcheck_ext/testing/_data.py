@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._core import testing as _native
-from .._operands import indices
-from .._seeds import Seed, to_seed
+from ..ops._operands import indices
+from ..ops._seeds import Seed, to_seed
 
 
 @dataclass(frozen=True, eq=False)

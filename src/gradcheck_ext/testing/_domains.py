@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._operands import number, real_array
-from .._seeds import Seed, to_seed
+from ..ops._operands import number, real_array
+from ..ops._seeds import Seed, to_seed
 
 Domain: TypeAlias = Sequence[float] | range
 
@@ -43,7 +43,7 @@ def random_in(
 def _shrunk_intervals(domain: Domain, margin: float) -> list[tuple[float, float]]:
     if not 0 <= margin < math.inf:
         raise ValueError(f"margin is {margin}; it must be finite and not negative")
-    array = real_array(domain, "domain")
+    array = np.asarray(real_array(domain, "domain"))
     if array.size == 0:
         raise ValueError(f"domain is {domain}, which is empty")
     if array.ndim != 1 or array.size % 2:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._device_arrays import to_numpy
-from .._operands import number
+from .._arrays import to_numpy
+from ..ops._operands import number
 
 
 def equivalent(a: Any, b: Any, *, rtol: float = 1e-5, atol: float = 1e-8) -> bool:

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from .._check import assert_gradient, check
+from .._entry import assert_gradient, check
 from .._report import Report
-from .._seeds import Seed, to_seed
+from ..ops._seeds import Seed, to_seed
 from ._domains import Domain, random_in
 
 _WHOLE_LINE = (-math.inf, math.inf)

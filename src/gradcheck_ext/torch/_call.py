@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._trees import flatten
-from ._tensors import dense, is_inexact
+from .._arrays.torch import dense, is_inexact
+from .._problem import flatten
 
 Tensors = Mapping[Hashable, Tensor]
 

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
-from .._check import check
 from .._claims import Derived
+from .._core import Undo
+from .._entry import check
+from .._entry.second_opinion import engine_rtol, is_accepted
+from .._problem import Inputs
 from .._report import Status
-from .._second_opinion import engine_rtol, is_accepted
-from .._variables import Inputs
 from ._call import Call, as_tuple
 from ._side_checks import SideChecks, random_like
 
@@ -134,7 +135,8 @@ def _can_be_perturbed(x: Any) -> bool:
     if len({one.untyped_storage().data_ptr() for one in plain}) == len(x):
         return True
     try:
-        Inputs(x, wrt=None, rows=None, cols=None, inplace=True)
+        with Undo() as undo:
+            Inputs(x, undo, inplace=True)
     except ValueError:
         return False
     return True

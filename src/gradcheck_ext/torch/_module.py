@@ -1,6 +1,5 @@
 """check_module."""
 
-import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -11,10 +10,12 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
-from .._check import check
+from .._claims.torch.backward import set_gradients_aside
+from .._core import Undo
+from .._entry import check
 from .._report import Report
 from ._alterations import TrueLookups, true_gradients, unpadded_rows
-from ._state import ModuleState, RandomState, gradients_set_aside, unshared
+from ._state import ModuleState, RandomState, unshared
 
 States = dict[nn.Module | None, ModuleState | RandomState]
 
@@ -66,9 +67,7 @@ def check_module(
                 return loss(module, *args, **kwargs)
 
         report = check(f, parameters, inplace=True, **options)
-    return dataclasses.replace(
-        report, notes=[*report.notes, *notes], evaluations=report.evaluations + calls
-    )
+    return report.with_notes(notes).replace(evaluations=report.evaluations + calls)
 
 
 def _restore(states: States) -> None:
@@ -83,7 +82,8 @@ def _preserved(module: nn.Module) -> Iterator[States]:
     states: States = {one: ModuleState(one) for one in module.modules()}
     states[None] = RandomState(one.device for one in tensors)
     try:
-        with gradients_set_aside(one for one in module.parameters() if not is_lazy(one)):
+        with Undo() as undo:
+            set_gradients_aside((one for one in module.parameters() if not is_lazy(one)), undo)
             yield states
     finally:
         _restore(states)

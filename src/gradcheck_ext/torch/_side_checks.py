@@ -10,9 +10,9 @@ from torch import Tensor
 from torch._vmap_internals import _vmap  # the one behind is_grads_batched; it takes any Function
 from torch.autograd.gradcheck import GradcheckError
 
-from ._backward import captured
+from .._arrays.torch import dense
+from .._claims.torch.backward import captured
 from ._call import Call
-from ._tensors import dense
 
 
 class _Undefine(torch.autograd.Function):

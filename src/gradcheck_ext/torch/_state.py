@@ -74,19 +74,6 @@ def _ids(buffers: Mapping[str, Any]) -> dict[str, int]:
 
 
 @contextmanager
-def gradients_set_aside(leaves: Iterable[Tensor]) -> Iterator[None]:
-    """Lets a backward pass fill .grad without a trace, and without an optimizer's hook stepping."""
-    with ExitStack() as stack:
-        for leaf in leaves:
-            stack.callback(setattr, leaf, "grad", leaf.grad)
-            leaf.grad = None
-            if hooks := leaf._post_accumulate_grad_hooks:
-                stack.callback(hooks.update, dict(hooks))
-                hooks.clear()
-        yield
-
-
-@contextmanager
 def unshared(module: nn.Module) -> Iterator[None]:
     """Stands copies in for the parameters that other processes can see."""
     with ExitStack() as stack:

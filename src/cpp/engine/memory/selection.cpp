@@ -18,15 +18,7 @@ std::vector<Index> normalised(std::vector<Index> indices, const std::string& arg
     throw std::invalid_argument(argument + " is empty for " + variable.name +
                                 ", so nothing would be checked; give some, or leave it out");
   }
-  const Index extent = last_axis ? shape.back() : shape.front();
-  for (Index& index : indices) {
-    if (index < -extent || index >= extent) {
-      throw std::out_of_range(argument + " holds " + std::to_string(index) +
-                              ", which is out of range for " + subject + "; use indices below " +
-                              std::to_string(extent));
-    }
-    if (index < 0) index += extent;
-  }
+  wrap_indices(indices, last_axis ? shape.back() : shape.front(), argument, subject);
   std::ranges::sort(indices);
   return indices;
 }
@@ -36,6 +28,18 @@ void drop_repeats(std::vector<Index>& sorted) {
 }
 
 }  // namespace
+
+void wrap_indices(std::span<Index> indices, Index extent, const std::string& argument,
+                  const std::string& subject) {
+  for (Index& index : indices) {
+    if (index < -extent || index >= extent) {
+      throw std::out_of_range(argument + " holds " + std::to_string(index) +
+                              ", which is out of range for " + subject + "; use indices below " +
+                              std::to_string(extent));
+    }
+    if (index < 0) index += extent;
+  }
+}
 
 Index Lattice::run(Index ordinal, Index limit) const {
   if (!cols) return rows ? std::min(limit, row_size() - ordinal % row_size()) : limit;

@@ -30,6 +30,11 @@ struct Lattice {
   Index run(Index ordinal, Index limit) const;
 };
 
+// Counts negative indices from the end. If one is out of range, it throws std::out_of_range, which
+// names the `argument` that holds them and the `subject` that they index.
+void wrap_indices(std::span<Index> indices, Index extent, const std::string& argument,
+                  const std::string& subject);
+
 // The rows and columns of one variable that are to be checked, validated and sorted.
 class Selection {
  public:

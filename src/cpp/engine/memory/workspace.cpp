@@ -6,6 +6,8 @@
 #include <array>
 #include <stdexcept>
 
+#include "toolkit/layout.hpp"
+
 namespace gradcheck {
 namespace {
 
@@ -51,13 +53,8 @@ void measure_scale(Leaf& leaf) {
 }
 
 Interval addresses_of(const Array& array) {
-  const auto first = reinterpret_cast<std::intptr_t>(array.data);
-  Interval range{first, first + item_size(array.dtype)};
-  for (Index axis = 0; axis < array.ndim(); ++axis) {
-    const Index reach = (array.shape[axis] - 1) * array.strides[axis];
-    (reach < 0 ? range.begin : range.end) += reach;
-  }
-  return array.size() > 0 ? range : Interval{};
+  const auto [begin, end] = toolkit::byte_range(array);
+  return begin < end ? Interval{static_cast<Index>(begin), static_cast<Index>(end)} : Interval{};
 }
 
 // The mapping then shows its file again, and takes no memory.

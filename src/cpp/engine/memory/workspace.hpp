@@ -8,6 +8,9 @@
 
 namespace gradcheck {
 
+// Of in-place arrays, this much is saved whole, so that whatever f writes there is put back.
+constexpr Index guard_bytes = Index{1} << 26;
+
 struct Leaf {
   const Variable* variable;
   Selection selection;

@@ -16,11 +16,14 @@ struct Spot {
 
   // The row and column to check in a matrix of this shape. Empty if `indexes` is.
   Shape entry(const Shape& shape) const;
-  std::string line(const Shape& entry, double measured, double claimed) const;
   static Report report_on_nothing();
 
   // `losses` evaluates every example at the `weights`, which are perturbed in place.
   Report check(const Array& weights, const Array& grad, Index examples, Evaluation losses) const;
+
+  // The same for any front end, which runs the engine and prints the line in its own way.
+  Report check(Variable weights, const std::function<Report(const Problem&, const Options&)>& run,
+               const std::function<void(const std::string&)>& print) const;
 };
 
 template <class M>

@@ -1,1 +1,0 @@
-"""Gradients whose rightness is known, for the benchmarks and the tests."""

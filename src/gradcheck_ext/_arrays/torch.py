@@ -1,0 +1,210 @@
+"""How tensors are reached: where they lie if the core can, and otherwise through host copies."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, TypeGuard
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._core import Undo, address
+from .framework import DeviceArray, Framework, Values
+from .host import BFLOAT16_BITS, Array, DType
+from .strides import span, with_gaps
+
+_CHECKABLE: dict[torch.dtype, DType] = {
+    torch.float64: np.dtype(np.float64),
+    torch.float32: np.dtype(np.float32),
+    torch.float16: np.dtype(np.float16),
+    torch.bfloat16: BFLOAT16_BITS,
+    torch.complex128: np.dtype(np.complex128),
+    torch.complex64: np.dtype(np.complex64),
+}
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+_FAR = 1 << 30  # a version that training does not reach
+_checks = count()
+
+
+def is_inexact(value: object) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def dense(tensor: Tensor) -> Tensor:
+    return tensor if tensor.layout is torch.strided else tensor.to_dense()
+
+
+def clone_like(values: Tensor, like: Tensor) -> Tensor:
+    """A copy on the device of `like`, which keeps its gaps as `clone` does not."""
+    strides = with_gaps(like.shape, like.stride(), room=max(4 * like.numel(), 1 << 16))
+    if strides is None or like.is_contiguous():
+        return values.to(like.device, copy=True)
+    memory = torch.zeros(span(like.shape, strides), dtype=values.dtype, device=like.device)
+    return memory.as_strided(like.shape, strides).detach().copy_(values)
+
+
+def versions_of(tensors: Sequence[Tensor]) -> list[int]:
+    return [tensor._version for tensor in tensors]
+
+
+def set_versions(tensors: Sequence[Tensor], versions: Sequence[int]) -> None:
+    """Lets a graph be used again once the tensors that it saved have their old values back."""
+    torch._C._autograd._unsafe_set_version_counter(tensors, versions)  # type: ignore[arg-type]
+
+
+def leave_inference_mode(undo: Undo) -> None:
+    """It also turns grad mode on. The guard under `torch.inference_mode` can be left twice."""
+    guard = torch._C._InferenceMode(False)
+    undo.push(guard.__exit__, None, None, None)
+    guard.__enter__()
+
+
+def _wrap(array: Values) -> Tensor:
+    """A tensor over the same memory."""
+    if isinstance(array, DeviceArray):
+        native: Tensor = array.native
+        return native
+    if array.dtype == BFLOAT16_BITS:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _announce(tensor: Tensor) -> None:
+    """Tells the caches that are keyed on a tensor of a write that PyTorch did not make."""
+    torch.autograd.graph.increment_version(tensor)
+    torch.clear_autocast_cache()
+
+
+def _is_on_host(tensor: Tensor) -> bool:
+    return tensor.is_cpu
+
+
+class Torch(Framework):
+    name = "PyTorch"
+
+    def view(self, leaf: Tensor) -> Array | None:
+        if leaf.dtype not in _CHECKABLE:
+            if not is_inexact(leaf):
+                return None
+            raise TypeError(
+                f"tensors of {leaf.dtype} cannot be checked; use float64, float32, float16, "
+                "bfloat16, complex128 or complex64"
+            )
+        if leaf.dtype is torch.bfloat16:
+            bits = dense(leaf.detach()).resolve_neg().view(torch.int16)
+            return bits.numpy(force=True).view(BFLOAT16_BITS)
+        return self.download(leaf)
+
+    def input_view(self, leaf: Tensor) -> Array | None:
+        if leaf.layout is torch.strided:
+            return self.view(leaf)
+        if leaf.requires_grad:
+            raise TypeError(
+                f"x holds a {leaf.layout} tensor that requires grad; pass its values and build it "
+                "inside f, or use gradcheck_ext.torch.gradcheck"
+            )
+        return None
+
+    def download(self, leaf: Tensor) -> Array:
+        return (leaf if leaf.layout is torch.strided else dense(leaf.detach())).numpy(force=True)
+
+    def stored(self, gradient: Tensor) -> tuple[Sequence[Array], object] | None:
+        if not gradient.is_sparse or gradient.sparse_dim() == 0:
+            return None
+        return tuple(gradient._indices().numpy(force=True)), gradient._values()
+
+    def lender(self, work: Values, leaf: Tensor) -> Callable[[], Tensor]:
+        # An inference tensor would have no version to raise.
+        with torch._C._InferenceMode(False):
+            memory = _wrap(work)
+        has_gaps = not leaf.is_contiguous() and memory.stride() != leaf.stride()
+        is_moved = not leaf.is_cpu and (memory.is_cpu or has_gaps)
+        kind, requires_grad, attributes = type(leaf), leaf.requires_grad, vars(leaf)
+
+        def lend() -> Tensor:
+            _announce(memory)
+            # A new object each time, so that f may reshape it and a claim may fill its .grad.
+            tensor = clone_like(memory, leaf) if is_moved else memory.detach()
+            if kind is not Tensor:  # such as a Parameter
+                tensor = Tensor._make_subclass(kind, tensor)
+            if attributes:
+                vars(tensor).update(attributes)
+            return tensor.requires_grad_() if requires_grad else tensor
+
+        return lend
+
+    def like(self, values: Values, leaf: Tensor) -> Tensor:
+        return _wrap(values) if leaf.is_cpu else _wrap(values).to(leaf.device)
+
+    def is_mutable(self, leaf: Tensor) -> bool:
+        return True
+
+    def writer(self, work: Values, leaf: Tensor) -> Callable[[], None]:
+        source = None if leaf.data_ptr() == address(work) else _wrap(work)
+        target = leaf.detach()
+
+        def write() -> None:
+            if not leaf.is_set_to(target):  # f has assigned to its .data, or reshaped it
+                leaf.data = target
+            if source is not None:
+                target.copy_(source)
+            _announce(target)
+
+        return write
+
+    def upload(self, leaf: Tensor, values: Array) -> None:
+        leaf.detach().copy_(_wrap(values))  # it shares the version counter, so autograd notices
+
+    def borrow(self, leaves: Sequence[Tensor], undo: Undo) -> None:
+        # The values come back bit for bit, so a graph that the caller holds stays usable.
+        tensors = [leaf for leaf in leaves if not leaf.is_inference()]
+        undo.push(set_versions, tensors, versions_of(tensors))
+        # A cache may remember a version of the check's, so none of them must ever come again.
+        set_versions(tensors, [_FAR + next(_checks) * 1_000_003 % _FAR] * len(tensors))
+        for tensor in tensors:
+            if not tensor.requires_grad:
+                undo.push(tensor.requires_grad_, False)
+
+    def bits(self, leaf: Tensor) -> Any:
+        is_wrapper = type(leaf).__torch_dispatch__ is not Tensor.__torch_dispatch__
+        if leaf.layout is not torch.strided or is_wrapper or leaf.is_quantized or leaf.is_meta:
+            return None
+        memory = leaf.data  # it has a version counter of its own
+        memory = memory.conj() if memory.is_conj() else memory
+        memory = torch._neg_view(memory) if memory.is_neg() else memory
+        bits = memory.unsqueeze(-1).view(_INTEGERS[min(leaf.itemsize, 8)])
+        return bits.numpy(force=True) if bits.is_cpu else bits
+
+    def copy(self, leaf: Tensor) -> Tensor:
+        with torch._C._InferenceMode(False):  # autograd may have to save it
+            tensor = clone_like(leaf.detach(), leaf)
+        vars(tensor).update(vars(leaf))
+        return tensor
+
+    def on_device(self, leaf: Tensor) -> DeviceArray | None:
+        if _is_on_host(leaf) or leaf.layout is not torch.strided:
+            return None
+        dtype = _CHECKABLE.get(leaf.dtype, np.dtype(f"V{leaf.itemsize}"))
+        strides = tuple(leaf.itemsize * stride for stride in leaf.stride())
+        space = leaf.device, leaf.is_conj(), leaf.is_neg()
+        shape = tuple(leaf.shape)
+        return DeviceArray(leaf.detach(), self, leaf.data_ptr(), dtype, shape, strides, space)
+
+    def stream(self, leaf: Tensor) -> int | None:
+        # A lazily conjugated or negated view has other values than the memory under it.
+        if not leaf.is_cuda or torch.version.hip or leaf.is_conj() or leaf.is_neg():
+            return None
+        return torch.cuda.current_stream(leaf.device).cuda_stream
+
+    def zeros_like(self, leaf: Tensor, shape: tuple[int, ...] | None) -> Tensor:
+        with torch._C._InferenceMode(False):
+            if shape is None:
+                return torch.zeros_like(leaf)
+            return torch.zeros(shape, dtype=leaf.dtype, device=leaf.device)
+
+    def note_write(self, array: DeviceArray) -> None:
+        _announce(array.native)
+
+
+TORCH = Torch()

@@ -1,0 +1,20 @@
+"""The claimed derivative, in each of its forms, and the engine's run on it."""
+
+from .claim import Claim, Derived, Dispatcher, Progress, Undecidable
+from .engine import examine, problem_of, run
+from .forms import Forms, autodiff_of
+from .gradients import RowSparse
+
+__all__ = [
+    "Claim",
+    "Derived",
+    "Dispatcher",
+    "Forms",
+    "Progress",
+    "RowSparse",
+    "Undecidable",
+    "autodiff_of",
+    "examine",
+    "problem_of",
+    "run",
+]

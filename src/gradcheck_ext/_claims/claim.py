@@ -1,0 +1,90 @@
+"""What every form of claim is to the engine."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from .._arrays import Array, Values
+from .._core import ClaimKind, Problem, SparseGradient, Undo, cuda
+from .._problem import Function, PyTree, Saved, Stateful
+from .._report import Report
+from .gradients import Gradient, for_engine, gather
+
+T = TypeVar("T")
+
+Weights = Sequence[Array | cuda.Weights]  # the upstream gradient of each output, in float64
+Progress = Callable[[int, int], object]
+
+
+class Derived(partial[Any]):
+    """A vjp or jvp that a framework derived from f, and that is trusted as its autodiff is."""
+
+
+class Undecidable(BaseException):
+    """Ends the check as inconclusive, for this reason. No handler of the errors of f catches it."""
+
+
+class Dispatcher(Protocol):
+    """Evaluates f elsewhere, at points that the engine has encoded."""
+
+    concurrency: int
+
+    def evaluate(self, points: Sequence[bytes], poll: Callable[[], None]) -> list[list[Array]]: ...
+
+
+class Claim:
+    """With its function, all that the engine calls back. As it is, a gradient that is given."""
+
+    kind = ClaimKind.GIVEN
+    subject = "grad"
+    reads_argument = False  # whether a framework's graph shows that f does
+    skips_non_finite = False  # outputs that are NaN or infinite at x
+
+    def __init__(self, function: Function, given: Any, conjugate: bool) -> None:
+        self.function, self.given, self.conjugate = function, given, conjugate
+        self.inputs = function.inputs
+        if isinstance(given, Derived):
+            self.reads_argument = self.skips_non_finite = True
+        self.evaluate = function.evaluate
+        self.flatten: Callable[[PyTree], list[Values]] = function.flatten
+        self.progress: Progress | None = None
+        self.dispatcher: Dispatcher | None = None
+        self.notes = list(self.inputs.notes)
+        self._has_run = False
+
+    def prepare(self, problem: Problem, undo: Undo) -> None:
+        """Comes before the engine's work, and `undo` after it."""
+
+    def vacuous_pass(self) -> Report | None:
+        """The report, if the claim has no entries to be wrong in and that is not a mistake."""
+        return None
+
+    def amend(self, report: Report) -> Report:
+        """Adds what the engine could not know."""
+        return report.with_notes(self.notes)
+
+    def evaluate_at_x(self) -> PyTree:
+        return self.evaluate()
+
+    def pull_back(self, weights: Weights, scatter: bool) -> list[Values | SparseGradient | None]:
+        f = self.function.call.f
+        if isinstance(f, Stateful) and not self._has_run:
+            gradients = f.around_claim(partial(self.gradients, weights, scatter))
+        else:
+            gradients = self.gradients(weights, scatter)
+        self._has_run = True
+        return for_engine(gradients, self.conjugate)
+
+    def gradients(self, weights: Weights, scatter: bool) -> list[Gradient]:
+        return gather(self.inputs, self.given, "grad")
+
+    def watching(self, upstream: Sequence[object], backward: Callable[[], T]) -> T:
+        """Runs a backward pass, and the first time notes whether it wrote to `upstream`."""
+        saved = [] if self._has_run else Saved.each((("u", one) for one in upstream), room=0)
+        result = backward()
+        if any(one.has_changed() for one in saved):
+            self.notes.append(
+                "The backward pass overwrites its upstream gradient. That spoils the gradient of "
+                "anything else that is handed the same array, as in a residual connection."
+            )
+        return result

@@ -1,0 +1,60 @@
+"""Handing a claim and its inputs to the C++ engine."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from .._core import Finding, Problem, Undo
+from .._core import Report as Result
+from .._problem import Overwritten
+from .._report import Report
+from .claim import Claim, Undecidable
+
+T = TypeVar("T")
+
+
+def problem_of(claim: Claim) -> Problem:
+    variables = claim.inputs.variables
+    problem = Problem([variable.for_engine() for variable in variables], owner=variables)
+    problem.claim, problem.reduce = claim.kind, claim.function.reduction
+    problem.reads_argument = claim.reads_argument
+    problem.skip_non_finite_outputs = claim.skips_non_finite
+    return problem
+
+
+def run(claim: Claim, job: Callable[[Problem, Claim], T]) -> T:
+    problem = problem_of(claim)
+    with Undo() as undo:
+        # Probes leave the domain of f on purpose, and NaN is how they find out.
+        undo.push(partial(np.seterr, **np.geterr()))
+        np.seterr(all="ignore")
+        claim.prepare(problem, undo)
+        try:
+            return job(problem, claim)
+        except Overwritten as error:
+            raise RuntimeError(*error.args) from None
+
+
+def examine(claim: Claim, job: Callable[[Problem, Claim], Result]) -> Report:
+    """The report of a job that checks the claim, in the user's terms."""
+    function, extra_calls = claim.function, claim.function.guard.extra_calls
+    try:
+        result = run(claim, job)
+    except Undecidable as end:  # it comes in the first backward pass
+        return Report.unmeasured(reason=str(end), evaluations=function.calls_per_evaluation)
+    if function.examples:
+        calls = result.evaluations * function.calls_per_evaluation
+        result = result.replace(evaluations=calls + function.guard.extra_calls - extra_calls)
+    if not claim.conjugate:
+        findings, entries = map(_conjugated, (result.findings, result.entries))
+        result = result.replace(findings=findings, entries=entries)
+    return claim.amend(Report(result, [variable.path for variable in claim.inputs.variables]))
+
+
+def _conjugated(findings: list[Finding]) -> list[Finding]:
+    return [
+        one.replace(claimed=-one.claimed, measured=-one.measured) if one.imaginary else one
+        for one in findings
+    ]

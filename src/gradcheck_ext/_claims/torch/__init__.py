@@ -1,0 +1,1 @@
+"""torch.autograd as the claim."""

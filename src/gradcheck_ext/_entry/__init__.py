@@ -1,0 +1,7 @@
+"""The entry points that need no framework."""
+
+from .check import GradientError, assert_gradient, check
+from .checkgrad import checkgrad
+from .numerical import numerical_gradient
+
+__all__ = ["GradientError", "assert_gradient", "check", "checkgrad", "numerical_gradient"]

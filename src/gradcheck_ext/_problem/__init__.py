@@ -1,0 +1,39 @@
+"""x, the parts of it that are checked, the sampling policy, and calling f."""
+
+from .arguments import whole_number
+from .function import Call, Function, Stateful, one_loss, upstream_for
+from .indices import as_indices
+from .inputs import Inputs, Recipe, Variable
+from .native import Native, native
+from .policies import Exhaustive, Largest, Policy, Sample, Sweep, engine_options
+from .saved import Overwritten, Saved
+from .trees import PyTree, align, flatten, label
+from .turns import take_turn
+
+__all__ = [
+    "Call",
+    "Exhaustive",
+    "Function",
+    "Inputs",
+    "Largest",
+    "Native",
+    "Overwritten",
+    "Policy",
+    "PyTree",
+    "Recipe",
+    "Sample",
+    "Saved",
+    "Stateful",
+    "Sweep",
+    "Variable",
+    "align",
+    "as_indices",
+    "engine_options",
+    "flatten",
+    "label",
+    "native",
+    "one_loss",
+    "take_turn",
+    "upstream_for",
+    "whole_number",
+]

@@ -1,0 +1,119 @@
+"""The engine's report, with the path in x of each array that it speaks of."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Generic, Self, TypeVar
+
+from .._core import ArrayReport as EngineArray
+from .._core import Cause, Coverage, StepResidual
+from .._core import Finding as EngineFinding
+from .._core import Report as Result
+
+Path = tuple[Hashable, ...]
+T = TypeVar("T")
+
+
+class Status(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One entry, measured alone.
+
+    For an array-valued f, the numbers are derivatives of a random weighted sum of its outputs.
+    Of a complex entry, they are the real parts, or the imaginary ones if `imaginary` is set.
+    """
+
+    path: Path
+    index: tuple[int, ...]
+    claimed: float
+    measured: float
+    error: float
+    imaginary: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayReport:
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    status: Status
+    resolution: float
+    coverage: Coverage
+    error_bound: float
+    constant: bool
+
+    @classmethod
+    def at(cls, path: Path, array: EngineArray) -> Self:
+        fields = array.as_dict()
+        fields.update(shape=tuple(array.shape), status=Status(array.status))
+        return cls(path, **fields)
+
+
+class _Field(Generic[T]):
+    """The engine's field of the same name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, report: "ReportData | None", owner: type) -> T:
+        return self if report is None else getattr(report.result, self._name)  # type: ignore[return-value]
+
+
+@dataclass(frozen=True, repr=False)
+class ReportData:
+    result: Result
+    paths: Sequence[Path]  # one for each of the result's arrays
+
+    resolution = _Field[float]()
+    error_bound = _Field[float]()
+    coverage = _Field[Coverage]()
+    cause = _Field[Cause | None]()
+    reason = _Field[str]()
+    method = _Field[str]()
+    notes = _Field[list[str]]()
+    residuals = _Field[list[StepResidual]]()
+    evaluations = _Field[int]()
+
+    @property
+    def status(self) -> Status:
+        return Status(self.result.status)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return list(map(self._located, self.result.findings))
+
+    @cached_property
+    def entries(self) -> list[Finding]:
+        return list(map(self._located, self.result.entries))
+
+    @cached_property
+    def arrays(self) -> list[ArrayReport]:
+        pairs = zip(self.paths, self.result.arrays, strict=True)
+        return [ArrayReport.at(path, one) for path, one in pairs if one.coverage.total > 0]
+
+    def __bool__(self) -> bool:
+        return self.result.status == Status.PASS
+
+    @classmethod
+    def unmeasured(cls, **fields: object) -> Self:
+        """A report that the engine had no part in."""
+        unknown = Result(resolution=math.inf, error_bound=math.inf)
+        return cls(unknown.replace(**fields), [])
+
+    def replace(self, **fields: object) -> Self:
+        """A copy with other values for some of the engine's fields."""
+        return type(self)(self.result.replace(**fields), self.paths)
+
+    def with_notes(self, notes: Sequence[str]) -> Self:
+        return self.replace(notes=list(dict.fromkeys([*self.notes, *notes]))) if notes else self
+
+    def _located(self, one: EngineFinding) -> Finding:
+        path, index = self.paths[one.array], tuple(one.index)
+        return Finding(path, index, one.claimed, one.measured, one.error, one.imaginary)

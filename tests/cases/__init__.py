@@ -1,0 +1,1 @@
+"""Gradients whose rightness is known, for the tests and the benchmarks."""
