@@ -35,29 +35,36 @@ add_library(gradcheck STATIC
   src/cpp/engine/calling/evaluator.cpp
   src/cpp/engine/calling/outputs.cpp
   src/cpp/engine/calling/prober.cpp
-  src/cpp/engine/calling/prober_ahead.cpp
   src/cpp/engine/calling/prober_claim.cpp
-  src/cpp/engine/calling/prober_reading.cpp
+  src/cpp/engine/calling/prober_prefetch.cpp
+  src/cpp/engine/calling/prober_sums.cpp
   src/cpp/engine/check.cpp
-  src/cpp/engine/deciding/aimed.cpp
   src/cpp/engine/deciding/bins.cpp
-  src/cpp/engine/deciding/cell.cpp
-  src/cpp/engine/deciding/excuses.cpp
-  src/cpp/engine/deciding/glance.cpp
-  src/cpp/engine/deciding/ladder.cpp
+  src/cpp/engine/deciding/comparison.cpp
+  src/cpp/engine/deciding/counterpart.cpp
+  src/cpp/engine/deciding/examination.cpp
+  src/cpp/engine/deciding/fast_path.cpp
+  src/cpp/engine/deciding/jumps.cpp
+  src/cpp/engine/deciding/measurement.cpp
   src/cpp/engine/deciding/one_by_one.cpp
-  src/cpp/engine/deciding/proof.cpp
+  src/cpp/engine/deciding/reference.cpp
+  src/cpp/engine/deciding/residuals.cpp
   src/cpp/engine/deciding/search.cpp
+  src/cpp/engine/deciding/slope.cpp
   src/cpp/engine/deciding/sweep.cpp
+  src/cpp/engine/deciding/three_way.cpp
+  src/cpp/engine/deciding/ties.cpp
+  src/cpp/engine/deciding/tolerance.cpp
+  src/cpp/engine/deciding/widening.cpp
   src/cpp/engine/memory/blocks.cpp
   src/cpp/engine/memory/cpu_backend.cpp
   src/cpp/engine/memory/region.cpp
   src/cpp/engine/memory/selection.cpp
   src/cpp/engine/memory/workspace.cpp
   src/cpp/engine/numerical_gradient.cpp
+  src/cpp/engine/reporting/builder.cpp
   src/cpp/engine/reporting/cause.cpp
   src/cpp/engine/reporting/extent.cpp
-  src/cpp/engine/reporting/ledger.cpp
   src/cpp/engine/reporting/summary.cpp
   src/cpp/engine/reporting/text.cpp
   src/cpp/support/array.cpp

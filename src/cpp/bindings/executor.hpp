@@ -14,7 +14,7 @@ class ExecutorEvaluator final : public Evaluator {
         concurrency_(dispatcher.attr("concurrency").cast<Index>()) {}
 
   Index concurrency() const override { return concurrency_; }
-  Index appetite() const override { return 32 * concurrency_; }
+  Index batch_size() const override { return 32 * concurrency_; }
   std::vector<Outcome> evaluate(std::span<const Point> points,
                                 const std::function<void()>& poll) override;
 

@@ -24,6 +24,28 @@ struct CountDifferences {
   }
 };
 
+// For `to` and `a` of a wider type than the other operand, which is widened exactly.
+template <class Wide>
+struct CopyWidened {
+  View to, from;
+  GRADCHECK_DEVICE void operator()(Index i) const { to.store(i, static_cast<Wide>(from.value(i))); }
+};
+
+struct CountWidenedDifferences {
+  View a, b;
+  GRADCHECK_DEVICE Total operator()(Index i) const {
+    return {same_bits<std::uint64_t>(a.value(i)) != same_bits<std::uint64_t>(b.value(i)) ? 1. : 0.};
+  }
+};
+
+struct Differ {
+  View a, b;
+  Allowance allowance;
+  GRADCHECK_DEVICE Discrepancy operator()(Index i) const {
+    return Discrepancy::of(a.value(i), b.value(i), allowance);
+  }
+};
+
 struct Read {
   View from;
   double* out;
@@ -40,11 +62,13 @@ struct Move {
   MoveRule rule;
   Index first;
   View x, claim, out;
+  bool widens;
 
   GRADCHECK_DEVICE Motion operator()(Index i) const {
     const double g = claim.value(i);
-    const auto moved = move_entry<Format, false>(rule, x.stored<typename Format::Storage>(i), g,
-                                                 bits_at(rule.step.key, first + i));
+    using Storage = typename Format::Storage;
+    const Storage from = widens ? static_cast<Storage>(x.value(i)) : x.stored<Storage>(i);
+    const auto moved = move_entry<Format, false>(rule, from, g, bits_at(rule.step.key, first + i));
     out.store(i, moved.value);
     return Motion::of(g, moved.distance);
   }
@@ -163,10 +187,15 @@ class EngineBackend final : public Backend {
     Job job(gpu_);
     void* target = adjacent(job, to, entries);
     const void* source = adjacent(job, from, entries);
-    if (target && source) {
+    const bool widens = to.array->dtype != from.array->dtype;
+    Views view(job, entries);
+    if (widens && to.array->dtype == DType::float64) {
+      for_each(job, entries.size(), CopyWidened<double>{view(to), view(from)});
+    } else if (widens) {
+      for_each(job, entries.size(), CopyWidened<float>{view(to), view(from)});
+    } else if (target && source) {
       job.copy(target, source, entries.size() * item_size(to.array->dtype));
     } else {
-      Views view(job, entries);
       with_word(to.array->dtype, [&]<class Word>(Word) {
         for_each(job, entries.size(), Copy<Word>{view(to), view(from)});
       });
@@ -178,6 +207,9 @@ class EngineBackend final : public Backend {
     if (entries.size() == 0) return true;
     Job job(gpu_);
     Views view(job, entries);
+    if (a.array->dtype != b.array->dtype) {
+      return sum<Total>(job, entries.size(), CountWidenedDifferences{view(a), view(b)}).value == 0;
+    }
     return with_word(a.array->dtype, [&]<class Word>(Word) {
       return sum<Total>(job, entries.size(), CountDifferences<Word>{view(a), view(b)}).value == 0;
     });
@@ -197,6 +229,14 @@ class EngineBackend final : public Backend {
     return sum<Survey>(job, entries.size(), TakeSurvey{Views(job, entries)(values)});
   }
 
+  Discrepancy differ(const Operand& a, const Operand& b, Allowance allowance,
+                     Interval entries) override {
+    if (entries.size() == 0) return {};
+    Job job(gpu_);
+    Views view(job, entries);
+    return sum<Discrepancy>(job, entries.size(), Differ{view(a), view(b), allowance});
+  }
+
   void draw(const UpstreamRule& rule, const OutputTask& task) override {
     Job job(gpu_);
     auto* upstream = static_cast<double*>(data_of(job, *task.upstream));
@@ -210,13 +250,14 @@ class EngineBackend final : public Backend {
             std::span<Motion> bins) override {
     if (entries.size() == 0) return;
     Job job(gpu_);
-    with_format(task.x.array->dtype, [&]<class Format>(Format) {
-      if (move_packed<Format>(job, task, entries, bin_size, bins)) return;
+    const bool widens = task.dtype != task.x.array->dtype;
+    with_format(task.dtype, [&]<class Format>(Format) {
+      if (!widens && move_packed<Format>(job, task, entries, bin_size, bins)) return;
       const bool needs_claim = task.measure || !task.rule.step.is_plain();
       Views view(job, entries);
       sum_into(job, bins, entries.size(), bin_size,
                Move<Format>{task.rule, entries.begin, view(task.x),
-                            needs_claim ? view(task.claim) : View{}, view(task.out)});
+                            needs_claim ? view(task.claim) : View{}, view(task.out), widens});
     });
   }
 

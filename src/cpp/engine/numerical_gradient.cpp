@@ -1,4 +1,5 @@
-// Every entry's slope: two evaluations each, and a ladder only where those two look suspect.
+// Every entry's slope: two evaluations each, and a sequence of steps only where those two look
+// suspect.
 #include <gradcheck/problem.hpp>
 
 #include <stdexcept>
@@ -15,7 +16,7 @@ constexpr double most_bend = 0.2;
 
 class Differentiator {
  public:
-  explicit Differentiator(Prober& prober) : prober_(prober) {
+  explicit Differentiator(Prober& prober) : prober_(prober), inquiry_{prober, Tolerance({}), {}} {
     const Outputs& outputs = prober.outputs();
     const Array& first = outputs.base().front();
     is_scalar_ = outputs.base().size() == 1 && first.size() == 1 && !first.device;
@@ -24,7 +25,7 @@ class Differentiator {
 
   void fill(const Leaf& leaf, Interval entries, double* out) {
     const Array& work = leaf.variable->work;
-    epsilon_ = precision_of(coarser(work.dtype, prober_.inner_precision())).epsilon;
+    epsilon_ = epsilon_of(coarser(work.dtype, prober_.inner_precision()));
     size_ = std::cbrt(epsilon_ / 2);
     const Lattice lattice = leaf.selection.lattice();
     const auto size_of = [&](Index ordinal) {
@@ -63,9 +64,9 @@ class Differentiator {
     return size < size_ && rounding > size_ * first;
   }
 
-  // These two give NaN where a glance is not enough.
+  // These two give NaN where a central difference is not enough.
 
-  // The two points of a glance without its probe, which costs more than a nearly free f does.
+  // A central difference without its probe, which costs more than a nearly free f does.
   template <class Format>
   double directly(const Leaf& leaf, Index ordinal, void* address) {
     auto& entry = *static_cast<typename Format::Storage*>(address);
@@ -89,7 +90,7 @@ class Differentiator {
       const auto leave = [&] { entry = saved; };
       const Prober::Values& outputs = prober_.try_evaluate(
           go, leave,
-          prober_.is_parallel() ? prober_.foreseen(entry_direction(ordinal), size, multiple)
+          prober_.is_parallel() ? prober_.prefetched(Direction::entry(ordinal), size, multiple)
                                 : std::nullopt);
       values[side] = outputs && outputs->size() == 1 && outputs->front().size() == 1
                          ? value_of(outputs->front())
@@ -106,25 +107,25 @@ class Differentiator {
   }
 
   double by_probe(Index ordinal, double size) {
-    const Reading reading = prober_.glance(entry_direction(ordinal), size);
-    const double first = std::abs(reading.measured);
-    const double second = reading.outputs == 1 ? 2 * reading.swing - first : 0;
-    if (!reading.valid || is_drowned(size, first, reading.rounding) ||
-        !is_straight(first, second, reading.rounding)) {
+    const Differences step = prober_.difference(Direction::entry(ordinal), size).f;
+    const double first = std::abs(step.change);
+    const double second = step.outputs == 1 ? 2 * step.swing - first : 0;
+    if (!step.valid || is_drowned(size, first, step.rounding) ||
+        !is_straight(first, second, step.rounding)) {
       return NAN;
     }
-    return reading.measured / reading.distance;
+    return step.slope();
   }
 
   double carefully(Index ordinal) {
-    const Reading reading = prober_.read(entry_direction(ordinal), size_);
-    if (reading.valid && reading.noise <= size_ * reading.swing + 4 * reading.rounding) {
-      return reading.measured / reading.distance;
-    }
-    return measure_slope(prober_, ordinal).measured;
+    const Direction direction = Direction::entry(ordinal);
+    const Differences step = prober_.probe(direction, size_).f;
+    if (step.valid && step.noise() <= size_ * step.swing + 4 * step.rounding) return step.slope();
+    return measurement_of(inquiry_, Slope::measure(inquiry_, direction)).measured;
   }
 
   Prober& prober_;
+  Inquiry inquiry_;
   bool is_scalar_;
   double base_ = 0, epsilon_ = 0, size_ = 0;
 };
@@ -134,11 +135,12 @@ class Differentiator {
 void numerical_gradient(const Problem& problem, Model& model, std::span<const Array> out,
                         const Options& options) {
   try {
-    Coverage progress;
-    Prober prober(problem, model, options, progress);
+    Budget budget{options.max_evals};
+    Coverage& progress = budget.progress;
+    Prober prober(problem, model, options, budget);
     Workspace& workspace = prober.workspace();
     progress.total = workspace.leaves().back().ordinals.end;
-    prober.draw_claim({});
+    prober.draw_claim();
     Differentiator differentiator(prober);
     for (const Region& part : workspace.parts()) {
       workspace.hold(part);

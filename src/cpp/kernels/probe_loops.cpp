@@ -15,17 +15,34 @@ void widen(DType dtype, const void* from, double* to, int count) {
 }
 
 Survey survey(const double* values, int count) {
-  double squares = 0, sum = 0, nonzero = 0, non_finite = 0, largest = 0;
-#pragma omp simd reduction(+ : squares, sum, nonzero, non_finite) reduction(max : largest)
+  double squares = 0, sum = 0, magnitudes = 0, nonzero = 0, non_finite = 0, largest = 0;
+#pragma omp simd reduction(+ : squares, sum, magnitudes, nonzero, non_finite) \
+    reduction(max : largest)
   for (int i = 0; i < count; ++i) {
     const Survey one = Survey::of(values[i]);
     squares += one.squares;
     sum += one.sum;
+    magnitudes += one.magnitudes;
     nonzero += one.nonzero;
     non_finite += one.non_finite;
     largest = larger(largest, one.largest);
   }
-  return {squares, sum, nonzero, non_finite, largest};
+  return {squares, sum, magnitudes, nonzero, non_finite, largest};
+}
+
+Discrepancy differ(const double* a, const double* b, Allowance allowance, int count) {
+  double aa = 0, ab = 0, bb = 0, squares = 0, largest = 0, worst = 0;
+#pragma omp simd reduction(+ : aa, ab, bb, squares) reduction(max : largest, worst)
+  for (int i = 0; i < count; ++i) {
+    const Discrepancy one = Discrepancy::of(a[i], b[i], allowance);
+    aa += one.aa;
+    ab += one.ab;
+    bb += one.bb;
+    squares += one.squares;
+    largest = larger(largest, one.largest);
+    worst = larger(worst, one.worst);
+  }
+  return {aa, ab, bb, squares, largest, worst};
 }
 
 // Two short loops keep their values in registers, where one long one does not.
@@ -84,31 +101,32 @@ GRADCHECK_INLINE Response respond_at(const CompareRule& rule, const OutputBlock&
 template <int points>
 Change compare_block(const CompareRule rule, const OutputBlock block, const double* upstream,
                      int count) {
-  double slope = 0, bend = 0, gap = 0, bend_squares = 0, gap_squares = 0, swing_squares = 0;
-  double rounding_squares = 0, kink = 0, kink_squares = 0, moved = 0, resting = 0,
-         resting_squares = 0;
-#pragma omp simd reduction(+ : slope, bend, gap, bend_squares, gap_squares, swing_squares) \
-    reduction(+ : rounding_squares, kink, kink_squares, moved, resting_squares)            \
+  double slope = 0, bend = 0, gap = 0, bend_squares = 0, gap_squares = 0, gap_magnitudes = 0;
+  double swing_squares = 0, kink = 0, kink_squares = 0, moved = 0, rounding_squares = 0;
+  double at_x_squares = 0, resting = 0;
+#pragma omp simd reduction(+ : slope, bend, gap, bend_squares, gap_squares, gap_magnitudes) \
+    reduction(+ : swing_squares, kink, kink_squares, moved, rounding_squares, at_x_squares) \
     reduction(max : resting)
   for (int i = 0; i < count; ++i) {
     const Change one = Change::of(respond_at<points>(rule, block, i), upstream[i]);
     slope += one.slope;
     swing_squares += one.swing_squares;
-    rounding_squares += one.rounding_squares;
     moved += one.moved;
-    resting_squares += one.resting_squares;
+    rounding_squares += one.rounding_squares;
+    at_x_squares += one.rounding_at_x_squares;
     resting = larger(resting, one.resting);
     if constexpr (points == max_points) {
       bend += one.bend;
       gap += one.gap;
       bend_squares += one.bend_squares;
       gap_squares += one.gap_squares;
+      gap_magnitudes += one.gap_magnitudes;
       kink += one.kink;
       kink_squares += one.kink_squares;
     }
   }
-  return {slope, bend,         gap,   bend_squares, gap_squares,    swing_squares, rounding_squares,
-          kink,  kink_squares, moved, resting,      resting_squares};
+  return {slope, bend,         gap,   bend_squares,     gap_squares,  gap_magnitudes, swing_squares,
+          kink,  kink_squares, moved, rounding_squares, at_x_squares, resting};
 }
 
 Change compare(const CompareRule& rule, const OutputBlock& block, const double* upstream,
@@ -141,6 +159,6 @@ void draw(DType dtype, const UpstreamRule& rule, const CompareRule& compare,
 
 }  // namespace
 
-const ProbeLoops probe_loops{widen, survey, move, compare, draw};
+const ProbeLoops probe_loops{widen, survey, differ, move, compare, draw};
 
 }  // namespace gradcheck::GRADCHECK_ISA

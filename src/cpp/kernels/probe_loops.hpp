@@ -18,6 +18,7 @@ struct OutputBlock {
 struct ProbeLoops {
   void (*widen)(DType dtype, const void* from, double* to, int count);
   Survey (*survey)(const double* values, int count);
+  Discrepancy (*differ)(const double* a, const double* b, Allowance allowance, int count);
   // With no `claim` it only writes, and returns nothing of use.
   Motion (*move)(DType dtype, const MoveRule& rule, const void* x, const double* claim, void* out,
                  Index first, int count);

@@ -154,21 +154,54 @@ struct Motion {
 struct Survey {
   double squares = 0;
   double sum = 0;
+  double magnitudes = 0;
   double nonzero = 0;
   double non_finite = 0;
   double largest = 0;
 
   GRADCHECK_INLINE static Survey of(double value) {
     const double finite = is_finite(value) ? value : 0;
-    return {finite * finite, finite, finite != 0 ? 1. : 0., is_finite(value) ? 0. : 1.,
-            fabs(finite)};
+    return {
+        finite * finite, finite, fabs(finite), finite != 0 ? 1. : 0., is_finite(value) ? 0. : 1.,
+        fabs(finite)};
   }
   GRADCHECK_INLINE void add(const Survey& other) {
     squares += other.squares;
     sum += other.sum;
+    magnitudes += other.magnitudes;
     nonzero += other.nonzero;
     non_finite += other.non_finite;
     largest = larger(largest, other.largest);
+  }
+};
+
+// An entry of value g may be off by relative * |g| + absolute.
+struct Allowance {
+  double relative = 0;
+  double absolute = 0;
+
+  GRADCHECK_INLINE double at(double value) const { return relative * fabs(value) + absolute; }
+};
+
+// Sums over the entries of two gradients: a claim a, and the truth b.
+struct Discrepancy {
+  double aa = 0, ab = 0, bb = 0;
+  double squares = 0;  // (a - b)^2
+  double largest = 0;  // |a - b|
+  double worst = 0;    // the same in allowances; infinite where either is not finite
+
+  GRADCHECK_INLINE static Discrepancy of(double a, double b, Allowance allowance) {
+    const double off = is_finite(a - b) ? fabs(a - b) : HUGE_VAL;
+    const double excess = off / (allowance.at(b) + DBL_MIN);
+    return {a * a, a * b, b * b, off * off, off, excess == excess ? excess : HUGE_VAL};
+  }
+  GRADCHECK_INLINE void add(const Discrepancy& other) {
+    aa += other.aa;
+    ab += other.ab;
+    bb += other.bb;
+    squares += other.squares;
+    largest = larger(largest, other.largest);
+    worst = larger(worst, other.worst);
   }
 };
 
@@ -192,13 +225,14 @@ struct CompareRule {
 // One output along one step.
 struct Response {
   double slope, bend, gap;
-  double swing;     // the largest difference from its value at x
-  double rounding;  // the spread of one evaluation's rounding error
+  double swing;          // the largest difference from its value at x
+  double rounding;       // the spread of one evaluation's rounding error
+  double rounding_at_x;  // the same for its value at x
 };
 
 template <int points, class Values>
 GRADCHECK_INLINE Response respond(const CompareRule& rule, double base, Values values) {
-  Response response{0, 0, 0, 0, 0};
+  Response response{0, 0, 0, 0, 0, 0};
   for (int k = 0; k < points; ++k) {
     // An output that is not finite at x has no derivative, and is left out.
     const double value = values[k], difference = is_finite(base) ? value - base : 0;
@@ -207,39 +241,41 @@ GRADCHECK_INLINE Response respond(const CompareRule& rule, double base, Values v
     response.gap += rule.stencil.gap[k] * difference;
     response.swing = larger(response.swing, fabs(difference));
   }
-  const double magnitude = (is_finite(base) ? fabs(base) : 0) + response.swing / 2;
-  response.rounding = rule.rounding * larger(magnitude, rule.tiny);
+  const double magnitude = is_finite(base) ? fabs(base) : 0;
+  response.rounding = rule.rounding * larger(magnitude + response.swing / 2, rule.tiny);
+  response.rounding_at_x = rule.rounding * larger(magnitude, rule.tiny);
   return response;
 }
 
 // Sums over the outputs' responses, each times its upstream weight.
 struct Change {
   double slope = 0, bend = 0, gap = 0;
-  double bend_squares = 0, gap_squares = 0, swing_squares = 0;
-  double rounding_squares = 0;        // of the outputs that moved
+  double bend_squares = 0, gap_squares = 0, gap_magnitudes = 0, swing_squares = 0;
   double kink = 0, kink_squares = 0;  // the part of |gap| that rounding cannot explain
-  double moved = 0;                   // how many did
-  double resting = 0;                 // the coarsest rounding among those that did not
-  double resting_squares = 0;
+  double moved = 0;                   // how many outputs did
+  double rounding_squares = 0, rounding_at_x_squares = 0;  // of those
+  double resting = 0;                                      // the coarsest rounding among the others
 
   GRADCHECK_INLINE static Change of(const Response& response, double upstream) {
     constexpr double widest_rounding_gap = 12;  // three standard deviations of a noisy gap
     const bool moves = response.swing * upstream != 0;
     const double bend = upstream * response.bend, gap = upstream * response.gap;
     const double swing = upstream * response.swing, rounding = fabs(upstream) * response.rounding;
+    const double at_x = upstream * response.rounding_at_x;
     const double kink = larger(fabs(gap) - widest_rounding_gap * rounding, 0);
     return {upstream * response.slope,
             bend,
             gap,
             bend * bend,
             gap * gap,
+            fabs(gap),
             swing * swing,
-            moves ? rounding * rounding : 0,
             kink,
             kink * kink,
             moves ? 1. : 0.,
-            moves ? 0 : rounding,
-            moves ? 0 : rounding * rounding};
+            moves ? rounding * rounding : 0,
+            moves ? at_x * at_x : 0,
+            moves ? 0 : rounding};
   }
   GRADCHECK_INLINE void add(const Change& other) {
     slope += other.slope;
@@ -247,25 +283,25 @@ struct Change {
     gap += other.gap;
     bend_squares += other.bend_squares;
     gap_squares += other.gap_squares;
+    gap_magnitudes += other.gap_magnitudes;
     swing_squares += other.swing_squares;
-    rounding_squares += other.rounding_squares;
     kink += other.kink;
     kink_squares += other.kink_squares;
     moved += other.moved;
+    rounding_squares += other.rounding_squares;
+    rounding_at_x_squares += other.rounding_at_x_squares;
     resting = larger(resting, other.resting);
-    resting_squares += other.resting_squares;
   }
 };
 
 struct UpstreamRule {
   std::uint64_t key = 0;
-  double constant = 0;   // if not zero, every weight is this
-  double alignment = 0;  // 1 gives each weight the sign of its output
+  double constant = 0;  // if not zero, every weight is this
+  double mean = 0;      // twice this is added to the weight of each positive output
 
-  // To judge each output on its own scale: those that are rougher than `roughest` are left out,
-  // and those that swing less than `swing` are raised towards it, by at most `boost`.
+  // To judge each output on its own scale: those that swing less than `swing` are raised towards
+  // it, by at most `boost`.
   bool balanced = false;
-  double roughest = HUGE_VAL;
   double swing = 0;
   double boost = 1;
 };
@@ -273,12 +309,10 @@ struct UpstreamRule {
 template <class Format>
 GRADCHECK_INLINE double upstream_of(const UpstreamRule& rule, double base, const Response& response,
                                     std::uint32_t bits) {
-  double weight = random_weight(bits);
-  weight = rule.alignment * base * weight < 0 ? -weight : weight;
+  double weight = random_weight(bits) + (base > 0 ? 2 * rule.mean : 0);
   constexpr double digits_kept = 1e9;  // rounding is never raised to within this of the swing
   const double gain = rule.swing / (response.swing + digits_kept * response.rounding + DBL_MIN);
   weight *= response.swing > 0 ? larger(smaller(rule.boost, gain), 1) : 1;
-  weight = fabs(response.bend) + fabs(response.gap) > rule.roughest ? 0 : weight;
   weight = rule.constant != 0 ? rule.constant : rounded<Format>(weight);
   return is_finite(base) ? weight : 0;
 }

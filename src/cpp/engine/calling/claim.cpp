@@ -32,18 +32,19 @@ void bring_to(Device* device, Gradient& gradient) {
 
 Operand ClaimedGradient::operand(std::size_t leaf) const {
   if (!has_entries()) return {};
-  return Operand::of(gradients_[leaf], workspace_.leaves()[leaf].selection.lattice());
+  return Operand::of(gradients_[leaf], workspace_->leaves()[leaf].selection.lattice());
 }
 
 Survey ClaimedGradient::take_survey(std::size_t i, const Operand& values, Interval entries) const {
-  Backend& backend = workspace_.leaves()[i].backend();
+  Backend& backend = workspace_->leaves()[i].backend();
   Survey survey;
-  workspace_.in_slices(entries, [&](Interval slice) { survey.add(backend.survey(values, slice)); });
+  workspace_->in_slices(entries,
+                        [&](Interval slice) { survey.add(backend.survey(values, slice)); });
   return survey;
 }
 
 Survey ClaimedGradient::take_survey(std::size_t i) const {
-  const Selection& selection = workspace_.leaves()[i].selection;
+  const Selection& selection = workspace_->leaves()[i].selection;
   const Array& values = gradients_[i].values;
   if (!values.data) return {};
   // Of a sparse claim, this reads only what is stored.
@@ -52,15 +53,11 @@ Survey ClaimedGradient::take_survey(std::size_t i) const {
 }
 
 void ClaimedGradient::add_leaf(const Survey& survey, DType dtype) {
-  Precision precision =
-      precision_of(coarser(dtype, workspace_.leaves()[leaves_.size()].variable->x.dtype));
-  if (rtol_) {
-    precision.relative = *rtol_;
-    precision.absolute = precision.gate = *rtol_ / 2;
-  }
-  leaves_.push_back({survey, precision, rms_of(survey)});
+  const std::size_t i = leaves_.size();
+  leaves_.push_back(
+      {survey, coarser(dtype, workspace_->leaves()[i].variable->work.dtype), rms_of(survey)});
   total_.add(survey);
-  overall_rms_ = rms_of(total_);
+  signal_squares_ += signal(i) * signal(i);
 }
 
 void ClaimedGradient::assign(std::vector<Gradient> gradients, DType inner, double boost) {
@@ -68,8 +65,10 @@ void ClaimedGradient::assign(std::vector<Gradient> gradients, DType inner, doubl
   boost_ = boost;
   leaves_.clear();
   total_ = {};
+  signal_squares_ = 0;
+  is_copy_ = false;
   for (std::size_t i = 0; i < gradients_.size(); ++i) {
-    bring_to(workspace_.leaves()[i].variable->work.device, gradients_[i]);
+    bring_to(workspace_->leaves()[i].variable->work.device, gradients_[i]);
     const Array& values = gradients_[i].values;
     add_leaf(take_survey(i), values.data ? coarser(inner, values.dtype) : inner);
   }
@@ -80,62 +79,65 @@ void ClaimedGradient::assign_sizes(std::span<const double> rms, DType inner) {
   assign({}, inner, 1);
   for (std::size_t i = 0; i < rms.size(); ++i) {
     Survey survey = Survey::of(rms[i]);
-    survey.nonzero *= static_cast<double>(workspace_.leaves()[i].selection.size());
+    survey.nonzero *= static_cast<double>(workspace_->leaves()[i].selection.size());
     survey.squares *= survey.nonzero;
+    survey.magnitudes *= survey.nonzero;
     survey.largest *= usual_peak;
     add_leaf(survey, inner);
   }
 }
 
 double ClaimedGradient::value(Index ordinal) const {
-  const std::size_t i = workspace_.leaf_at(ordinal);
-  const Leaf& leaf = workspace_.leaves()[i];
+  const std::size_t i = workspace_->leaf_at(ordinal);
+  const Leaf& leaf = workspace_->leaves()[i];
   double value = 0;
   leaf.backend().read(operand(i), Interval{ordinal, ordinal + 1}.shifted(-leaf.ordinals.begin),
                       &value);
   return value;
 }
 
-Precision ClaimedGradient::precision(const Region& region) const {
-  const Precision* coarsest = nullptr;
-  workspace_.for_each_piece(region, [&](std::size_t i, Interval) {
-    if (!coarsest || precision(i).epsilon > coarsest->epsilon) coarsest = &precision(i);
-  });
-  return *coarsest;
+double ClaimedGradient::mean_magnitude(std::size_t leaf) const {
+  return survey(leaf).nonzero > 0 ? survey(leaf).magnitudes / survey(leaf).nonzero : 0;
 }
 
-bool ClaimedGradient::has_scale(std::size_t leaf) const {
-  const Precision& type = precision(leaf);
-  return rms(leaf) > (type.is_half() ? 0 : type.dust * type.epsilon * overall_rms_);
-}
-
-double ClaimedGradient::scale(std::size_t leaf) const {
-  return has_scale(leaf) ? rms(leaf) : overall_rms_ > 0 ? overall_rms_ : 1;
-}
-
-double ClaimedGradient::slack(std::size_t leaf) const {
-  // A claim keeps a few rounding errors of larger things: of the other leaves' terms, of the
-  // outputs that were not raised, and of the smallest number that its type has.
-  constexpr double roundings = 16, most_leakage = 1e-5;
-  const Precision& type = precision(leaf);
-  const double rounding = roundings * type.epsilon;
-  return type.absolute * rms(leaf) +
-         (boost_ - 1) * type.dust * type.epsilon * std::max(rms(leaf), overall_rms_) +
-         std::min(rounding, most_leakage) * overall_rms_ + rounding / 4 * type.tiny;
-}
-
-// Always splits the stretch that holds the largest entry left, so no entries leave a device.
 std::vector<Index> ClaimedGradient::largest(const Region& region, Index count) const {
+  return highest(region, count, [&](std::size_t i, Interval entries) {
+    const Survey survey = take_survey(i, operand(i), entries);
+    return survey.non_finite > 0 ? HUGE_VAL : survey.largest;
+  });
+}
+
+Discrepancy ClaimedGradient::differ(const ClaimedGradient& truth, std::size_t i,
+                                    Allowance allowance) const {
+  const Leaf& leaf = workspace_->leaves()[i];
+  Discrepancy sums;
+  workspace_->in_slices({0, leaf.selection.size()}, [&](Interval slice) {
+    sums.add(leaf.backend().differ(operand(i), truth.operand(i), allowance, slice));
+  });
+  return sums;
+}
+
+std::vector<Index> ClaimedGradient::furthest_from(
+    const ClaimedGradient& truth, const Region& region, Index count,
+    const std::function<Allowance(std::size_t)>& allowance) const {
+  return highest(region, count, [&](std::size_t i, Interval entries) {
+    Backend& backend = workspace_->leaves()[i].backend();
+    return backend.differ(operand(i), truth.operand(i), allowance(i), entries).worst;
+  });
+}
+
+// Always splits the stretch that holds the highest score left, so no entries leave a device.
+std::vector<Index> ClaimedGradient::highest(const Region& region, Index count,
+                                            const Score& score) const {
   constexpr Index ways = 16;
-  // Its largest magnitude, then its first ordinal negated so that earlier ones win ties.
+  // Its score, then its first ordinal negated so that earlier ones win ties.
   std::priority_queue<std::tuple<double, Index, Index>> stretches;
   const auto offer = [&](std::size_t i, Interval entries) {
-    const Survey survey = take_survey(i, operand(i), entries);
-    stretches.emplace(survey.non_finite > 0 ? HUGE_VAL : survey.largest,
-                      -(workspace_.leaves()[i].ordinals.begin + entries.begin), entries.size());
+    stretches.emplace(score(i, entries), -(workspace_->leaves()[i].ordinals.begin + entries.begin),
+                      entries.size());
   };
-  workspace_.for_each_piece(region, [&](std::size_t i, Interval entries) {
-    workspace_.in_slices(entries, [&](Interval slice) { offer(i, slice); });
+  workspace_->for_each_piece(region, [&](std::size_t i, Interval entries) {
+    workspace_->in_slices(entries, [&](Interval slice) { offer(i, slice); });
   });
   std::vector<Index> ordinals;
   while (std::ssize(ordinals) < count && !stretches.empty()) {
@@ -145,8 +147,8 @@ std::vector<Index> ClaimedGradient::largest(const Region& region, Index count) c
       ordinals.push_back(first);
       continue;
     }
-    const std::size_t i = workspace_.leaf_at(first);
-    const Index own = first - workspace_.leaves()[i].ordinals.begin;
+    const std::size_t i = workspace_->leaf_at(first);
+    const Index own = first - workspace_->leaves()[i].ordinals.begin;
     const Index step = (size + ways - 1) / ways;
     for (Index at = 0; at < size; at += step) offer(i, {own + at, own + std::min(size, at + step)});
   }
@@ -155,12 +157,12 @@ std::vector<Index> ClaimedGradient::largest(const Region& region, Index count) c
 
 Index ClaimedGradient::count_nonzero(std::size_t i) const {
   const Array& values = gradients_[i].values;
-  const bool known = !values.data || workspace_.leaves()[i].selection.is_whole();
+  const bool known = !values.data || workspace_->leaves()[i].selection.is_whole();
   return count_in(known ? survey(i) : take_survey(i, {&values}, {0, values.size()}));
 }
 
 Index ClaimedGradient::count_nonzero(std::size_t i, Interval entries) const {
-  const bool known = entries.size() == workspace_.leaves()[i].selection.size();
+  const bool known = entries.size() == workspace_->leaves()[i].selection.size();
   return count_in(known ? survey(i) : take_survey(i, operand(i), entries));
 }
 
@@ -173,9 +175,10 @@ bool ClaimedGradient::has_changed() const {
 }
 
 void ClaimedGradient::keep_copies(bool of_all) {
+  if (std::exchange(is_copy_, is_copy_ || of_all)) return;
   for (Gradient& gradient : gradients_) {
     const Array values = gradient.values;
-    if (!values.data || !(of_all || workspace_.overlaps(values))) continue;
+    if (!values.data || !(of_all || workspace_->overlaps(values))) continue;
     const Buffer copy = allocate(values.device, values.size() * item_size(values.dtype));
     gradient.values = Array::packed(copy.get(), values.dtype, values.shape, values.device);
     backend_for(values).copy({&gradient.values}, {&values}, {0, values.size()});

@@ -1,18 +1,17 @@
 // The gradient that is being checked, for the current upstream weights.
 #pragma once
 
-#include "engine/deciding/precision.hpp"
+#include "engine/memory/precision.hpp"
 #include "engine/memory/workspace.hpp"
 
 namespace gradcheck {
 
 class ClaimedGradient {
  public:
-  ClaimedGradient(const Workspace& workspace, std::optional<double> rtol)
-      : workspace_(workspace), rtol_(rtol) {}
+  explicit ClaimedGradient(const Workspace& workspace) : workspace_(&workspace) {}
 
-  // `inner` is the coarsest type that the claim has passed through, and `boost` the most by which
-  // an upstream weight was raised.
+  // `inner` is the coarsest type that the claim is known to have passed through, and `boost` the
+  // most by which an upstream weight was raised.
   void assign(std::vector<Gradient> gradients, DType inner, double boost);
 
   // A claim in forward mode has no entries to read, just an estimate of their size.
@@ -25,30 +24,25 @@ class ClaimedGradient {
 
   const Survey& survey(std::size_t leaf) const { return leaves_[leaf].survey; }
   const Survey& survey() const { return total_; }
-  const Precision& precision(std::size_t leaf) const { return leaves_[leaf].precision; }
-  Precision precision(const Region& region) const;  // the coarsest
+  DType dtype(std::size_t leaf) const { return leaves_[leaf].dtype; }  // that it was computed in
+  double boost() const { return boost_; }
 
-  // The root mean square of a leaf's non-zero claims. Where it has none, rms() is 0, unit() is 1
-  // as in reports, and scale() is borrowed from the other leaves. Where they are all rounding,
-  // both are borrowed.
+  // Of a leaf's non-zero claims; zero if it has none.
   double rms(std::size_t leaf) const { return leaves_[leaf].rms; }
-  double unit(std::size_t leaf) const { return rms(leaf) > 0 ? scale(leaf) : 1; }
-  double scale(std::size_t leaf) const;
+  double mean_magnitude(std::size_t leaf) const;
+  double norm(std::size_t leaf) const { return rms(leaf) * std::sqrt(survey(leaf).nonzero); }
 
-  // How far a right claim's entry may be off, beyond the part that is relative to itself.
-  double slack(std::size_t leaf) const;
-
-  // An entry's error below this is agreement. A leaf without a claim may be far fainter than those
-  // that it borrows its scale from.
-  double gate(std::size_t leaf) const {
-    constexpr double faintest = 1e-3;
-    return precision(leaf).gate * (has_scale(leaf) ? rms(leaf) : faintest * overall_rms_);
-  }
-
-  double overall_rms() const { return overall_rms_; }
+  // The change of f that it predicts if every entry moves by its typical size, in a random sense.
+  double signal(std::size_t leaf) const { return norm(leaf) * workspace_->leaves()[leaf].typical; }
+  double signal() const { return std::sqrt(signal_squares_); }
 
   // The entries of largest magnitude, largest first; those that are not finite come before all.
   std::vector<Index> largest(const Region& region, Index count) const;
+
+  // Against another gradient of the same variables: the sums, and the entries that differ most.
+  Discrepancy differ(const ClaimedGradient& truth, std::size_t leaf, Allowance allowance) const;
+  std::vector<Index> furthest_from(const ClaimedGradient& truth, const Region& region, Index count,
+                                   const std::function<Allowance(std::size_t)>& allowance) const;
 
   Index count_nonzero(std::size_t leaf) const;  // selected or not
   Index count_nonzero(std::size_t leaf, Interval entries) const;
@@ -61,21 +55,22 @@ class ClaimedGradient {
  private:
   struct LeafClaim {
     Survey survey;
-    Precision precision;
+    DType dtype;
     double rms;
   };
+  using Score = std::function<double(std::size_t, Interval)>;  // the highest among these entries
 
-  bool has_scale(std::size_t leaf) const;  // not if it is all rounding, as before a batch norm
   Survey take_survey(std::size_t leaf) const;
   Survey take_survey(std::size_t leaf, const Operand& values, Interval entries) const;
   void add_leaf(const Survey& survey, DType dtype);
+  std::vector<Index> highest(const Region& region, Index count, const Score& score) const;
 
-  const Workspace& workspace_;
-  std::optional<double> rtol_;
+  const Workspace* workspace_;
   std::vector<Gradient> gradients_;
   std::vector<LeafClaim> leaves_;
   Survey total_;
-  double overall_rms_ = 0, boost_ = 1;
+  double signal_squares_ = 0, boost_ = 1;
+  bool is_copy_ = false;
 };
 
 }  // namespace gradcheck

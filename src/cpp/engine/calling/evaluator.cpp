@@ -43,7 +43,7 @@ class Threads final : public Evaluator {
   Index concurrency() const override { return count_; }
 
   // Enough to hide the start of the threads, and the wait for the last of them.
-  Index appetite() const override { return 64 * count_; }
+  Index batch_size() const override { return 64 * count_; }
 
   std::vector<Outcome> evaluate(std::span<const Point> points,
                                 const std::function<void()>& poll) override {
@@ -127,15 +127,15 @@ void Replica::go_to(const Point& point) {
   workspace_.lend();
 }
 
-Lookahead::Lookahead(const Problem& problem, Model& model, const Options& options)
+Prefetcher::Prefetcher(const Problem& problem, Model& model, const Options& options)
     : threads_(threads_for(problem, model, options)),
       evaluator_(model.evaluator() ? model.evaluator() : threads_.get()) {}
 
-Lookahead::Waiting::iterator Lookahead::find(const Point& point) {
+Prefetcher::Waiting::iterator Prefetcher::find(const Point& point) {
   return std::ranges::find(waiting_, point, &Waiting::value_type::first);
 }
 
-void Lookahead::request(std::vector<Point> points, const std::function<void()>& poll) {
+void Prefetcher::request(std::vector<Point> points, const std::function<void()>& poll) {
   std::erase_if(points, [&](const Point& point) { return find(point) != waiting_.end(); });
   if (points.size() < 2) return;
   std::vector<Outcome> outcomes = evaluator_->evaluate(points, poll);
@@ -143,10 +143,10 @@ void Lookahead::request(std::vector<Point> points, const std::function<void()>& 
     waiting_.emplace_back(std::move(points[k]), std::move(outcomes[k]));
   }
   // A probe that leaves the domain of f does not come for the rest of its points.
-  while (std::ssize(waiting_) > appetite() + 2 * max_points) waiting_.pop_front();
+  while (std::ssize(waiting_) > batch_size() + 2 * max_points) waiting_.pop_front();
 }
 
-std::optional<std::span<const Array>> Lookahead::take(const Point& point) {
+std::optional<std::span<const Array>> Prefetcher::take(const Point& point) {
   const auto found = find(point);
   if (found == waiting_.end()) return std::nullopt;
   taken_ = std::move(found->second);

@@ -39,7 +39,7 @@ class Evaluator {
   virtual Index concurrency() const = 0;  // how many points it evaluates at the same time
 
   // How many points are worth asking for at once, where there are many to choose from.
-  virtual Index appetite() const = 0;
+  virtual Index batch_size() const = 0;
 
   // One outcome for each point. x is at rest meanwhile. `poll` is to be called now and then on
   // this thread, and may throw.
@@ -61,14 +61,14 @@ class Replica {
 };
 
 // The engine's side: outcomes that were asked for early, until they are needed.
-class Lookahead {
+class Prefetcher {
  public:
   // Uses the model's own evaluator, or else `options.workers` threads, or else nothing.
-  Lookahead(const Problem& problem, Model& model, const Options& options);
+  Prefetcher(const Problem& problem, Model& model, const Options& options);
 
   explicit operator bool() const { return evaluator_ != nullptr; }
   Index concurrency() const { return evaluator_ ? evaluator_->concurrency() : 1; }
-  Index appetite() const { return evaluator_ ? evaluator_->appetite() : 0; }
+  Index batch_size() const { return evaluator_ ? evaluator_->batch_size() : 0; }
 
   // Evaluates those of the points that are not waiting already, if there are two or more.
   void request(std::vector<Point> points, const std::function<void()>& poll);

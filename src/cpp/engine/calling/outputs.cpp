@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "engine/deciding/precision.hpp"
+#include "engine/memory/precision.hpp"
 
 namespace gradcheck {
 namespace {
@@ -81,18 +81,16 @@ OutputTask Outputs::task(std::size_t output, const Stencil& stencil) const {
   return task;
 }
 
-void Outputs::focus(Interval outputs) {
-  if (!std::exchange(is_focused_, true)) keep(drawn_, upstream_);
-  for (std::size_t i = 0; i < upstream_.size(); ++i) {
-    Backend& backend = backend_for(upstream_[i]);
-    backend.draw({.roughest = -1}, task(i, {}));  // leaves every output out
-    backend.copy({&upstream_[i]}, {&drawn_[i]}, overlap(outputs, all_of(upstream_[i])));
-    outputs = outputs.shifted(-upstream_[i].size());
-  }
+bool Outputs::replace_base(std::span<const Array> values) {
+  if (!fits(values)) return false;
+  keep(spare_base_, values);
+  std::swap(base_, spare_base_);
+  return true;
 }
 
+void Outputs::copy_upstream(const Outputs& other) { keep(upstream_, other.upstream_); }
+
 void Outputs::draw(UpstreamRule rule, const Stencil& stencil) {
-  is_focused_ = false;
   for (std::size_t i = 0; i < base_.size(); ++i) {
     rule.key = derive_key(rule.key, i);
     backend_for(base_[i]).draw(rule, task(i, stencil));

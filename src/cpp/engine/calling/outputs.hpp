@@ -11,6 +11,7 @@ class Outputs {
   void keep_base(std::span<const Array> values);
   bool keep_point(int point, std::span<const Array> values);  // false if their shapes changed
   bool equal_base(std::span<const Array> values) const;
+  bool fits(std::span<const Array> values) const;
 
   Index size() const { return size_; }
   const std::vector<Array>& base() const { return base_; }
@@ -21,8 +22,12 @@ class Outputs {
   // A balanced rule looks at the points of the stencil.
   void draw(UpstreamRule rule, const Stencil& stencil);
 
-  // Gives all but these outputs a weight of zero, until the next call or draw.
-  void focus(Interval outputs);
+  // Takes the weights of other outputs that are shaped like these.
+  void copy_upstream(const Outputs& other);
+
+  // Stands other values in for those at x, and puts those back.
+  bool replace_base(std::span<const Array> values);  // false if their shapes differ
+  void restore_base() { std::swap(base_, spare_base_); }
 
   Change compare(const Stencil& stencil) const;
 
@@ -34,14 +39,12 @@ class Outputs {
   Change weigh(std::span<const Array> values);
 
  private:
-  bool fits(std::span<const Array> values) const;
   Array allocate_like(const Array& array, DType dtype);
   void keep(std::vector<Array>& slot, std::span<const Array> values);
   OutputTask task(std::size_t output, const Stencil& stencil) const;
 
   std::vector<Array> base_, upstream_, points_[max_points];
-  std::vector<Array> weighed_, drawn_;
-  bool is_focused_ = false;
+  std::vector<Array> weighed_, spare_base_;
   std::vector<Buffer> storage_;
   Index size_ = 0;
 };

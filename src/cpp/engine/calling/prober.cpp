@@ -6,16 +6,14 @@
 
 namespace gradcheck {
 
-Prober::Prober(const Problem& problem, Model& model, const Options& options,
-               const Coverage& progress)
+Prober::Prober(const Problem& problem, Model& model, const Options& options, Budget& budget)
     : problem_(problem),
       model_(model),
-      progress_(progress),
-      max_evals_(options.max_evals),
+      budget_(budget),
       seed_(derive_key(options.seed, 0)),
-      lookahead_(problem, model, options),
-      workspace_(problem, options.max_memory, [this] { model_.poll(progress_); }),
-      claim_(workspace_, options.rtol) {
+      prefetcher_(problem, model, options),
+      workspace_(problem, options.max_memory, [this] { model_.poll(budget_.progress); }),
+      claim_(workspace_) {
   workspace_.hold(workspace_.parts().front());
   outputs_.keep_base(evaluate(true));
   const Survey survey = outputs_.survey();
@@ -40,8 +38,10 @@ void Prober::refuse_bad_outputs(const Survey& survey) const {
         "they are per-example losses, or grad=True if f also returns its gradient; check any other "
         "array or complex output with vjp or jac");
   }
-  if (const auto bad = static_cast<Index>(survey.non_finite);
-      bad > 0 && !problem_.skip_non_finite_outputs) {
+  // Some outputs may be left out, such as the -inf of a mask, but not all, and no part of a loss.
+  const auto bad = static_cast<Index>(survey.non_finite);
+  const bool skips = problem_.skip_non_finite_outputs && takes_upstream() && bad < size;
+  if (bad > 0 && !skips) {
     throw std::invalid_argument(
         "f is not finite at x: " + std::to_string(bad) + " of its " + std::to_string(size) +
         " values are NaN or infinite; check it at a point inside its domain");
@@ -49,50 +49,84 @@ void Prober::refuse_bad_outputs(const Survey& survey) const {
 }
 
 std::span<const Array> Prober::evaluate(bool at_x, const Values& known) {
-  if (max_evals_ && evaluations_ >= *max_evals_) throw OutOfEvaluations{};
-  model_.poll(progress_);
-  ++evaluations_;
+  if (budget_.limit && budget_.spent >= *budget_.limit) throw OutOfEvaluations{};
+  model_.poll(budget_.progress);
+  ++budget_.spent;
   if (known) return *known;
   workspace_.lend();
   return at_x ? model_.evaluate_at_x() : model_.evaluate();
 }
 
-bool Prober::is_repeatable() {
-  workspace_.settle();
-  f_ran_at_x_last_ = true;
-  return outputs_.equal_base(evaluate(true));
+void Prober::go_to_centre() {
+  if (!centre_) return workspace_.settle();
+  workspace_.open(workspace_.held());
+  centre_();
 }
 
-MoveTask Prober::task(std::size_t i, const Direction& direction, double size) const {
+std::span<const Array> Prober::evaluate_at_centre() {
+  go_to_centre();
+  f_ran_at_centre_last_ = true;
+  record_is_elsewhere_ = false;
+  return evaluate(true);
+}
+
+Differences Prober::offset(std::span<const Array> values) {
+  valid_ = false;
+  if (!outputs_.keep_point(0, values)) return {};
+  return differences(outputs_.compare(one_point(1)), one_point(1));
+}
+
+Differences Prober::repeat_while(const std::function<void()>& meanwhile) {
+  go_to_centre();
+  meanwhile();
+  f_ran_at_centre_last_ = false;
+  return offset(evaluate());
+}
+
+void Prober::displace(const Direction& direction, double size) {
+  workspace_.open(direction.region);
+  move(direction, size, one_point(1), 0, true, false);
+  f_ran_at_centre_last_ = false;
+}
+
+MoveTask Prober::task(std::size_t i, const Direction& direction, double size, double multiple,
+                      double reference) const {
   const Leaf& leaf = workspace_.leaves()[i];
+  const DType dtype = leaf.variable->work.dtype;
+  // Rounding would turn a direction in half precision as its step shrinks, so there every step is
+  // a whole multiple of the least one.
+  const bool is_multiple = is_half(dtype) && !direction.is_entry();
+  const double unit = is_multiple ? epsilon_of(dtype) : size;
+  const double count = is_multiple ? std::max(1., std::round(size / unit)) : 1;
+  const double usual_claim = claim_.mean_magnitude(i);
   const StepRule step{derive_key(direction.key, i),
                       direction.aim,
                       direction.subset,
                       direction.relative,
-                      size,
+                      unit,
                       leaf.typical,
-                      0.5 / claim_.scale(i),
+                      usual_claim > 0 ? std::min(0.5 / usual_claim, double{FLT_MAX}) : 1,
                       direction.density};
-  return {{step}, leaf.origin(), direction.blind ? Operand{} : claim_.operand(i), {}};
+  return {.rule = {step, count * multiple, count * reference},
+          .x = centre_ ? leaf.work() : leaf.origin(),
+          .claim = claim_.operand(i),
+          .dtype = dtype};
 }
 
-MoveTask Prober::task(std::size_t i, const Direction& direction, double size, int point) const {
-  MoveTask work = task(i, direction, size);
-  work.rule.multiple = stencil_.multiples[point];
-  work.rule.reference = is_symmetric(stencil_) ? -work.rule.multiple : 0;
-  return work;
+MoveTask Prober::task(std::size_t i, const Direction& direction, double size,
+                      const Stencil& stencil, int point) const {
+  const double multiple = stencil.multiples[point];
+  return task(i, direction, size, multiple, is_symmetric(stencil) ? -multiple : 0);
 }
 
-Prober::Motions Prober::move(const Direction& direction, double size, int point, bool write,
-                             bool measure) {
+Prober::Motions Prober::move(const Direction& direction, double size, const Stencil& stencil,
+                             int point, bool write, bool measure) {
   Motions motions;
   workspace_.for_each_piece(direction.region, [&](std::size_t i, Interval entries) {
     const Leaf& leaf = workspace_.leaves()[i];
-    MoveTask work = task(i, direction, size, point);
+    MoveTask work = task(i, direction, size, stencil, point);
     work.measure = measure;
     if (write) work.out = leaf.work();
-    // A group is moved from where it was nudged to, since it may hold both sides of a tie.
-    if (nudge_ && &direction == &direction_ && direction.region.size() > 1) work.x = leaf.work();
     if (motions.empty() || motions.back().first != i) motions.emplace_back(i, Motion{});
     workspace_.in_slices(entries, [&](Interval slice) {
       leaf.backend().move(work, slice, slice.size(), {&motions.back().second, 1});
@@ -101,86 +135,110 @@ Prober::Motions Prober::move(const Direction& direction, double size, int point,
   return motions;
 }
 
+Prober::Centre Prober::centre_at(const Direction& direction, double size, double multiple) {
+  return [=, this] {
+    const auto copy_origin = [&](std::size_t i, Interval entries) {
+      const Leaf& leaf = workspace_.leaves()[i];
+      leaf.backend().copy(leaf.work(), leaf.origin(), entries);
+    };
+    workspace_.for_each_piece(workspace_.held(), copy_origin);
+    move(direction, size, one_point(multiple), 0, true, false);
+  };
+}
+
+Prober::Centre Prober::centre_of(Prober& other) {
+  return [&other, this] {
+    other.go_to_centre();
+    workspace_.for_each_piece(workspace_.held(), [&](std::size_t i, Interval entries) {
+      const Leaf& leaf = workspace_.leaves()[i];
+      leaf.backend().copy(leaf.work(), other.workspace_.leaves()[i].work(), entries);
+    });
+    other.workspace_.settle();  // this f may read the other's x too
+  };
+}
+
+Probe Prober::difference_around(Centre centre, const Direction& direction, double size) {
+  struct Restore {
+    Centre &slot, before;
+    ~Restore() { slot = std::move(before); }
+  } restore{centre_, std::exchange(centre_, std::move(centre))};
+  return difference(direction, size);
+}
+
 bool Prober::visit(int point) {
-  const bool measure = is_measured(stencil_, point), forward = problem_.claim == Claim::jvp;
-  if (measure && forward) motions_[point] = predict_forward(direction_, size_, point);
-  const Values known = foreseen(direction_, size_, stencil_.multiples[point]);
+  const Values known = prefetched(direction_, size_, stencil_.multiples[point]);
+  const bool measure = is_measured(stencil_, point);
+  const bool in_passing = measure && !known && problem_.claim != Claim::jvp;
+  if (measure && !in_passing) motions_[point] = predict(direction_, size_, stencil_, point);
   const auto go = [&] {
-    if (known) {
-      if (measure && !forward) motions_[point] = move(direction_, size_, point, false, true);
-      return has_moved();
-    }
-    workspace_.open(nudge_ ? nudge_->first.region : direction_.region);
-    if (nudge_) move(nudge_->first, nudge_->second, 0, true, false);
-    Motions motions = move(direction_, size_, point, true, measure && !forward);
-    if (measure && !forward) motions_[point] = std::move(motions);
+    if (known) return has_moved();
+    centre_ ? go_to_centre() : workspace_.open(direction_.region);
+    Motions motions = move(direction_, size_, stencil_, point, true, in_passing);
+    if (in_passing) motions_[point] = std::move(motions);
     return has_moved();
   };
   const auto values = try_evaluate(go, [] {}, known);
   return values && outputs_.keep_point(point, *values);
 }
 
-Reading Prober::probe(const Direction& direction, double size, const Stencil& stencil) {
+Probe Prober::run(const Direction& direction, double size, const Stencil& stencil) {
   direction_ = direction;
   size_ = size;
   stencil_ = stencil;
   valid_ = true;
-  expect(direction, size, stencil);
+  prefetch(direction, size, stencil);
   for (int point = 0; valid_ && point < stencil.points; ++point) valid_ = visit(point);
   return finish();
 }
 
-Reading Prober::glance(const Direction& direction, double size) {
-  return probe(direction, size, direction.is_one_sided() ? one_sided : two_point);
+Probe Prober::difference(const Direction& direction, double size) {
+  return run(direction, size, direction.is_one_sided() ? one_sided : two_point);
 }
 
-Reading Prober::refine() {
+Probe Prober::refine() {
   if (stencil_.points == two_point.points) {
     stencil_ = central;
-    if (valid_) expect(direction_, size_, central, two_point.points);
+    if (valid_) prefetch(direction_, size_, central, two_point.points);
     valid_ = valid_ && visit(2) && visit(3);
   }
   return finish();
 }
 
-Reading Prober::read(const Direction& direction, double size) {
-  expect(direction, size, direction.is_one_sided() ? one_sided : central);
-  const Reading first = glance(direction, size);
-  return first.valid ? refine() : first;
+Probe Prober::probe(const Direction& direction, double size) {
+  prefetch(direction, size, direction.is_one_sided() ? one_sided : central);
+  const Probe first = difference(direction, size);
+  return first.f.valid ? refine() : first;
 }
 
-Reading Prober::sample(const Direction& direction, double size, double multiple) {
-  return probe(direction, size, one_point(multiple));
+Probe Prober::sample(const Direction& direction, double size, double multiple) {
+  return run(direction, size, one_point(multiple));
 }
 
-Reading Prober::glance_nudged(const Direction& direction, double size, double nudge) {
-  nudge_.emplace(random(workspace_.held()), nudge);
-  Reading reading = glance(direction, size);
-  nudge_.reset();
-  return reading;
-}
-
-Reading Prober::finish() {
+Probe Prober::finish() {
   if (valid_) change_ = outputs_.compare(stencil_);
-  Reading reading = valid_ ? assemble(motions_, change_) : Reading{};
-  reading.outside = !reading.valid && has_moved();
-  return reading;
+  Probe probe = valid_ ? assemble(motions_, change_) : Probe{};
+  probe.f.outside = !probe.f.valid && has_moved();
+  return probe;
+}
+
+bool Prober::moves_any(const Direction& direction) {
+  return std::ranges::any_of(move(direction, 1, two_point, 0, false, true),
+                             [](const auto& leaf) { return is_finite(leaf.second.shortest); });
 }
 
 bool Prober::has_moved() const {
-  return std::ranges::any_of(motions_[0], [](const auto& leaf) { return leaf.second.squares > 0; });
+  return std::ranges::any_of(motions_[0],
+                             [](const auto& leaf) { return is_finite(leaf.second.shortest); });
 }
 
-Reading Prober::reread() {
+Probe Prober::reread() {
   for (int point = 0; valid_ && point < stencil_.points; ++point) {
-    if (!is_measured(stencil_, point)) continue;
-    motions_[point] = problem_.claim == Claim::jvp ? predict_forward(direction_, size_, point)
-                                                   : move(direction_, size_, point, false, true);
+    if (is_measured(stencil_, point)) motions_[point] = predict(direction_, size_, stencil_, point);
   }
   return finish();
 }
 
-std::vector<Reading> Prober::reread(Index units, Index group) {
+std::vector<Probe> Prober::reread(Index units, Index group) {
   const std::size_t i = workspace_.leaf_at(direction_.region.front());
   const Leaf& leaf = workspace_.leaves()[i];
   const std::vector<Change> changes = outputs_.compare(stencil_, units, group);
@@ -188,21 +246,29 @@ std::vector<Reading> Prober::reread(Index units, Index group) {
   for (int point = 0; point < stencil_.points; ++point) {
     bins[point].resize(changes.size());
     if (!is_measured(stencil_, point)) continue;
-    const MoveTask work = task(i, direction_, size_, point);
+    const MoveTask work = task(i, direction_, size_, stencil_, point);
     const Index size = leaf.selection.size();
     leaf.backend().move(work, {0, size}, size / units * group, bins[point]);
   }
-  std::vector<Reading> readings;
+  std::vector<Probe> probes;
   Motions motions[max_points];
   for (std::size_t bin = 0; bin < changes.size(); ++bin) {
     for (int point = 0; point < stencil_.points; ++point) motions[point] = {{i, bins[point][bin]}};
-    readings.push_back(assemble(motions, changes[bin]));
+    probes.push_back(assemble(motions, changes[bin]));
   }
-  return readings;
+  return probes;
 }
 
 DType Prober::inner_precision() const {
   return coarser(outputs_.dtype(), problem_.inner_precision);
+}
+
+DType Prober::evaluation_type(const Region& region) const {
+  DType dtype = inner_precision();
+  workspace_.for_each_piece(region, [&](std::size_t i, Interval) {
+    dtype = coarser(dtype, problem_.variables[i].work.dtype);
+  });
+  return dtype;
 }
 
 bool Prober::may_ignore(std::size_t leaf) const {
@@ -214,7 +280,7 @@ bool Prober::responds_to(std::size_t i) {
   const Region held = workspace_.held();
   const auto stirs = [&](const Region& region, double size) {
     workspace_.open(region);
-    MoveTask work = task(i, random(region), size);
+    MoveTask work = task(i, random(region), size, 1);
     work.measure = false;
     work.out = leaf.work();
     Interval entries = region.hull().shifted(-leaf.ordinals.begin);
@@ -224,7 +290,7 @@ bool Prober::responds_to(std::size_t i) {
     }
     Motion unused;
     leaf.backend().move(work, entries, entries.size(), {&unused, 1});
-    f_ran_at_x_last_ = false;
+    f_ran_at_centre_last_ = false;
     bool stirred = true;
     try {
       stirred = !outputs_.equal_base(evaluate());
@@ -248,22 +314,20 @@ bool Prober::responds_to(std::size_t i) {
 }
 
 double Prober::usual_size(const Region& region) const {
-  double signal = 0;
+  double squares = 0;
   workspace_.for_each_piece(region, [&](std::size_t i, Interval entries) {
-    const Leaf& leaf = workspace_.leaves()[i];
-    const double share =
-        static_cast<double>(entries.size()) / static_cast<double>(leaf.selection.size());
-    signal += share * claim_.survey(i).squares * leaf.typical * leaf.typical;
+    const auto size = static_cast<double>(workspace_.leaves()[i].selection.size());
+    squares += static_cast<double>(entries.size()) / size * claim_.signal(i) * claim_.signal(i);
   });
   // Truncation grows as the square of the step, and rounding as its inverse.
-  const double conditioning = signal > 0 ? std::max(0.1, output_norm_ / std::sqrt(signal)) : 1;
-  const double size = std::cbrt(0.5 * claim_.precision(region).epsilon * conditioning);
+  const double conditioning = squares > 0 ? std::max(0.1, output_norm_ / std::sqrt(squares)) : 1;
+  const double size = std::cbrt(0.5 * epsilon_of(evaluation_type(region)) * conditioning);
   return std::max(std::min(size, 1. / 16), least_size(region));
 }
 
 double Prober::least_size(const Region& region) const {
-  const DType dtype = workspace_.leaf_of(region.front()).variable->x.dtype;
-  return std::max(least_size_, precision_of(coarser(dtype, problem_.inner_precision)).epsilon);
+  const DType dtype = workspace_.leaf_of(region.front()).variable->work.dtype;
+  return epsilon_of(coarser(dtype, problem_.inner_precision));
 }
 
 }  // namespace gradcheck

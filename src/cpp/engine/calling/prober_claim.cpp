@@ -5,99 +5,89 @@
 namespace gradcheck {
 namespace {
 
-// Outputs that swing less than the first share of the usual amount are faint, and those that are
-// rougher than the second are taken for kinked.
+// Outputs that swing less than this share of the usual amount are faint.
 constexpr double faint = 0.25;
-constexpr double rough = 0.5;
+
+// Half the size of a weight: enough to show a dropped mean, and little more that has to cancel.
+constexpr double upstream_mean = 0.5;
 
 // Only the tangent of this step is used, so any size that survives rounding will do.
 constexpr double forward_size = 0.25;
 
 }  // namespace
 
-void Prober::draw_claim(Redraw how) {
+void Prober::draw_claim(Upstream upstream, bool hasty) {
+  upstream_ = varies_upstream() ? upstream : Upstream::plain;
   UpstreamRule rule{fresh_key()};
   if (!takes_upstream()) {
     rule.constant = problem_.reduce == Reduce::mean ? 1 / static_cast<double>(outputs_.size()) : 1;
   } else if (outputs_.size() == 1) {
     rule.constant = draws_ % 2 ? 0.75 : -1.25;  // exact in every type, and never 1
-  } else if (how.balanced) {
-    const double moved = std::max(change_.moved, 1.);
+  } else if (upstream == Upstream::balanced && most_boost_ > 1) {
     rule.balanced = true;
-    rule.swing = faint * std::sqrt(change_.swing_squares / moved);
-    rule.boost =
-        precision_of(coarser(inner_precision(),
-                             workspace_.leaf_of(direction_.region.front()).variable->x.dtype))
-            .boost;
-    if (change_.kink > 0) {
-      rule.roughest = rough * std::sqrt((change_.gap_squares + change_.bend_squares) / moved);
-    }
+    rule.swing = faint * std::sqrt(change_.swing_squares / std::max(change_.moved, 1.));
+    rule.boost = most_boost_;
+  } else if (upstream == Upstream::biased) {
+    rule.mean = upstream_mean;
   }
-  claim_is_balanced_ = rule.balanced;
-  claim_is_aligned_ = how.aligned;
-  rule.alignment = how.aligned;
   outputs_.draw(rule, rule.balanced ? stencil_ : Stencil{});
   boost_ = 1;
   // It takes a pass to learn, and only a disagreement, which is never judged in haste, needs it.
   for (const Array& weights :
-       rule.boost > 1 && !how.hasty ? outputs_.upstream() : std::vector<Array>{}) {
+       rule.balanced && !hasty ? outputs_.upstream() : std::vector<Array>{}) {
     boost_ = std::max(boost_, backend_for(weights).survey({&weights}, {0, weights.size()}).largest);
   }
-
   scatters_ = draws_++ % 2 == 1;
-  if (problem_.claim == Claim::jvp) return estimate_forward_claim();
-  pull_claim(how.hasty);
+  pull_claim(hasty);
 }
 
-void Prober::focus(Interval outputs) {
-  outputs_.focus(outputs);
-  if (problem_.claim != Claim::jvp) pull_claim(false);
+void Prober::draw_claim_like(const Prober& other) {
+  upstream_ = other.upstream_;
+  outputs_.copy_upstream(other.outputs_);
+  boost_ = other.boost_;
+  scatters_ = other.scatters_;
+  ++draws_;
+  pull_claim(false);
 }
 
 void Prober::pull_claim(bool hasty) {
+  if (problem_.claim == Claim::jvp) return centre_ ? void() : estimate_forward_claim();
   const bool runs_user_code = problem_.claim != Claim::given;
-  claim_is_hasty_ = hasty && !f_ran_at_x_last_;
-  if (!f_ran_at_x_last_ && !hasty) is_repeatable();
-  if (runs_user_code) workspace_.settle();
-  claim_.assign({}, inner_precision(), 1);  // frees the last one first
-  claim_.assign(model_.pull_back(outputs_.upstream(), scatters_), inner_precision(), boost_);
+  hasty &= !record_is_elsewhere_ && !(problem_.claim_reads_record && workspace_.is_overwritten());
+  claim_is_hasty_ = hasty && !f_ran_at_centre_last_;
+  if (!f_ran_at_centre_last_ && !hasty) evaluate_at_centre();
+  if (runs_user_code && (claim_is_hasty_ || !problem_.claim_reads_record)) go_to_centre();
+  f_changed_x_ |= claims_ == 0 && workspace_.is_overwritten();
+  claim_.assign({}, claim_precision(), 1);  // frees the last one first
+  std::vector<Gradient> gradients = model_.pull_back(outputs_.upstream(), scatters_);
+  claim_.assign(std::move(gradients), claim_precision(), boost_);
   claim_.keep_copies(copies_claims_);
   if (runs_user_code) {
     workspace_.lend();
-    f_ran_at_x_last_ = false;  // a backward pass may use up what the forward pass left for it
-    if (claims_++ == 0) claim_changed_x_ = workspace_.audit();
+    f_ran_at_centre_last_ = false;  // a backward pass may use up what the forward pass left for it
+    if (claims_++ == 0 && workspace_.audit()) find_what_changed_x();
   }
 }
 
-void Prober::estimate_forward_claim() {
-  constexpr int directions = 3;
-  const auto& leaves = workspace_.leaves();
-  std::vector<double> rms(leaves.size());
-  claim_.assign_sizes(rms, inner_precision());
-  const Stencil last = std::exchange(stencil_, two_point);
-  for (std::size_t i = 0; i < leaves.size(); ++i) {
-    const Region region = workspace_.held().within(leaves[i].ordinals);
-    Motion sums;
-    for (int k = 0; k < directions && !region.empty(); ++k) {
-      sums.add(predict_forward(random(region), forward_size, 0).front().second);
-    }
-    if (sums.squares > 0) rms[i] = std::sqrt(sums.claimed_squares / sums.squares);
-    if (!is_finite(sums.claimed)) rms[i] = NAN;
+void Prober::find_what_changed_x() {
+  if (problem_.claim_reads_record) {  // both have run since x was last seen
+    evaluate_at_centre();
+    f_ran_at_centre_last_ = false;
+    f_changed_x_ = workspace_.audit();
   }
-  stencil_ = last;
-  claim_.assign_sizes(rms, inner_precision());
+  claim_changed_x_ = !problem_.claim_reads_record || !f_changed_x_;
 }
 
 bool Prober::secure_claim() {
   const bool refilled = !std::exchange(claim_was_secured_, true) && claim_.has_changed();
   if (!refilled && !claim_is_hasty_) return false;
   copies_claims_ |= refilled;
-  if (claim_is_balanced_) {
+  if (upstream_ == Upstream::balanced) {
     // The balance is struck from how the outputs respond under plain weights.
     outputs_.draw({fresh_key()}, {});
     finish();
   }
-  draw_claim({.balanced = claim_is_balanced_});
+  draw_claim(upstream_);
   return true;
 }
 
@@ -111,29 +101,93 @@ double Prober::lone_upstream() const {
   return weight != 0 ? weight : 1;
 }
 
-// The same sums for a claim in forward mode, which is asked about the step itself.
-Prober::Motions Prober::predict_forward(const Direction& direction, double size, int point) {
-  Motions motions = move(direction, size, point, false, true);
-  // A power of two scales the tangent exactly, and away from underflow.
+void Prober::estimate_forward_claim() {
+  constexpr int directions = 3;
+  const auto& leaves = workspace_.leaves();
+  std::vector<double> rms(leaves.size());
+  claim_.assign_sizes(rms, claim_precision());
+  const Region held = workspace_.held();
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    const auto holds_leaf = [&](const Region& part) {
+      return !part.within(leaves[i].ordinals).empty();
+    };
+    if (leaves[i].selection.size() == 0) continue;
+    if (!holds_leaf(workspace_.held()))
+      workspace_.hold(*std::ranges::find_if(workspace_.parts(), holds_leaf));
+    const Region region = workspace_.held().within(leaves[i].ordinals);
+    Motion sums;
+    for (int k = 0; k < directions; ++k) {
+      sums.add(predict(random(region), forward_size, two_point, 0).front().second);
+    }
+    if (sums.squares > 0) rms[i] = std::sqrt(sums.claimed_squares / sums.squares);
+    if (!is_finite(sums.claimed)) rms[i] = NAN;
+  }
+  workspace_.hold(held);
+  claim_.assign_sizes(rms, claim_precision());
+}
+
+Prober::Motions Prober::predict(const Direction& direction, double size, const Stencil& stencil,
+                                int point) {
+  if (centre_) go_to_centre();
+  Motions motions = move(direction, size, stencil, point, false, true);
+  if (problem_.claim != Claim::jvp) return motions;
+
+  // A claim in forward mode is asked about the step itself. A power of two scales the tangent
+  // exactly, and away from underflow.
   const double gain = std::exp2(-std::round(std::log2(size)));
-  const auto write_tangent = [&](double tangent_size) {
+  const auto write_tangent = [&](bool is_zero) {
     workspace_.for_each_piece(direction.region, [&](std::size_t i, Interval entries) {
       const Leaf& leaf = workspace_.leaves()[i];
-      MoveTask work = task(i, direction, tangent_size, point);
+      MoveTask work = task(i, direction, size, stencil, point);
+      if (is_zero) work.rule.step.size = 0;
       work.rule.tangent_gain = gain;
       work.out = {&leaf.variable->tangent, leaf.selection.lattice()};
       Motion unused;
       leaf.backend().move(work, entries, entries.size(), {&unused, 1});
     });
   };
-  workspace_.settle();
-  write_tangent(size);
+  go_to_centre();
+  write_tangent(false);
   workspace_.lend();
   const Change pushed = outputs_.weigh(model_.push_forward());
-  write_tangent(0);
+  if (centre_) go_to_centre();
+  write_tangent(true);
+  for (auto& [leaf, motion] : motions) {
+    motion.claimed_squares = motions.size() == 1 ? pushed.swing_squares / (gain * gain)
+                                                 : std::pow(claim_.rms(leaf), 2) * motion.squares;
+  }
   motions.front().second.claimed = pushed.slope / gain;
-  motions.front().second.claimed_squares = pushed.swing_squares / (gain * gain);
   return motions;
+}
+
+double Prober::claimed_slope(const Direction& direction, double size) {
+  Motion sums;
+  for (const auto& [leaf, motion] : predict(direction, size, two_point, 0)) sums.add(motion);
+  return sums.claimed / std::sqrt(sums.squares);
+}
+
+Prober::Excursion::Excursion(Prober& prober, Centre centre)
+    : prober_(prober), home_((prober.claim_.keep_copies(true), prober.claim_)) {
+  prober.centre_ = std::move(centre);
+  try {
+    has_base_ = prober.outputs_.replace_base(prober.evaluate_at_centre());
+    if (!has_base_) return;
+    prober.pull_claim(false);
+    is_valid_ = prober.claim_.survey().non_finite == 0;
+  } catch (const std::exception&) {
+    // It lies outside the domain of f, or of the claim.
+  } catch (...) {
+    end();
+    throw;
+  }
+}
+
+void Prober::Excursion::end() {
+  if (has_base_) prober_.outputs_.restore_base();
+  prober_.claim_ = std::move(home_);
+  prober_.centre_ = nullptr;
+  prober_.f_ran_at_centre_last_ = prober_.claim_is_hasty_ = prober_.valid_ = false;
+  prober_.record_is_elsewhere_ = true;
 }
 
 }  // namespace gradcheck

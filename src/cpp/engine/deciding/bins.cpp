@@ -7,42 +7,50 @@ namespace {
 constexpr Index least_bin_size = 32;
 constexpr Index most_bins = 1 << 14;
 
-// The worst of that many bins reaches four standard deviations by chance.
-constexpr double bin_sigmas = 6;
-
-constexpr double agreeing_sigmas = 3;
 constexpr double agreeing_share = 0.8;
 
-// Bins with few outputs know their own noise poorly, so none is credited with less than most have.
-std::vector<double> spreads_of(const std::vector<Reading>& bins) {
-  std::vector<double> spreads, sorted;
-  for (const Reading& bin : bins) sorted.push_back(bin.valid ? bin.spread() : 0);
-  spreads = sorted;
-  const auto middle = sorted.begin() + std::ssize(sorted) / 2;
-  std::ranges::nth_element(sorted, middle);
-  for (double& spread : spreads) spread = std::max(spread, *middle);
-  return spreads;
-}
+std::optional<BinTest> test_cut(Inquiry& inquiry, const Leaf& leaf, Index units, Index group) {
+  const std::vector<Probe> bins = inquiry.prober.reread(units, group);
+  const Allowance allowance = inquiry.allowance(inquiry.workspace().leaf_at(leaf.ordinals.begin));
 
-bool are_aligned(const std::vector<Reading>& bins) {
-  const std::vector<double> spreads = spreads_of(bins);
-  double live = 0, agreeing = 0;
-  for (std::size_t k = 0; k < bins.size(); ++k) {
-    const Reading& bin = bins[k];
-    if (!bin.valid || std::max(bin.claim_norm, std::abs(bin.measured)) < bin_sigmas * spreads[k])
-      continue;
-    ++live;
-    agreeing += std::abs(bin.residual()) < agreeing_sigmas * spreads[k];
+  // Bins with few outputs know their own noise poorly, so none is credited with less than most
+  // have.
+  std::vector<double> spreads;
+  for (const Probe& bin : bins) spreads.push_back(bin.f.valid ? bin.spread() : 0);
+  const auto median = spreads.begin() + std::ssize(spreads) / 2;
+  std::ranges::nth_element(spreads, median);
+
+  const double z = student(sigmas(std::ssize(bins)), 2 * least_bin_size);
+  const Index bin_size = leaf.ordinals.size() / units * group;
+  BinTest result;
+  double live = 0, agreeing = 0, worst = 1;
+  for (Index k = 0; k < std::ssize(bins); ++k) {
+    const Probe& bin = bins[k];
+    if (!bin.f.valid) continue;
+    const LeafMotion& moved = bin.claim.leaves.front();
+    const double spread = std::max(bin.spread(), *median), off = std::abs(bin.residual());
+    const double flagged = z * spread + allowance.absolute * moved.shortest;
+    if (std::max(moved.claim_norm, std::abs(bin.f.change)) > flagged) {
+      ++live;
+      agreeing += off < flagged / 2;
+    }
+    result.flagged = std::max({result.flagged, flagged, off});
+    if (off > worst * flagged) {
+      worst = off / flagged;
+      const Interval entries{k * bin_size, (k + 1) * bin_size};
+      result.suspect = overlap(leaf.ordinals, entries.shifted(leaf.ordinals.begin));
+    }
   }
-  return live >= 2 && agreeing >= agreeing_share * live;
+  return live >= 2 && agreeing >= agreeing_share * live ? std::optional(result) : std::nullopt;
 }
 
 }  // namespace
 
-std::optional<Bins> Bins::find(Prober& prober, const Direction& direction) {
-  const Leaf& leaf = prober.workspace().leaf_of(direction.region.front());
+std::optional<BinTest> test_bins(Inquiry& inquiry, const Direction& direction) {
+  const Outputs& outputs = inquiry.prober.outputs();
+  const Leaf& leaf = inquiry.workspace().leaf_of(direction.region.front());
   if (direction.region != Region(leaf.ordinals) || !leaf.selection.is_whole() ||
-      !prober.claim().has_entries() || prober.outputs().size() < 2) {
+      !inquiry.claim().has_entries() || outputs.size() < 2) {
     return std::nullopt;
   }
   const Index size = leaf.selection.size();
@@ -51,32 +59,11 @@ std::optional<Bins> Bins::find(Prober& prober, const Direction& direction) {
   const Shape& shape = leaf.selection.shape();
   for (auto axis = shape.size(); axis-- > 0; unit_size *= shape[axis]) {
     const Index units = size / unit_size, group = (least + unit_size - 1) / unit_size;
-    if (units <= group || group * unit_size == tried || !prober.outputs().divides_into(units))
-      continue;
+    if (units <= group || group * unit_size == tried || !outputs.divides_into(units)) continue;
     tried = group * unit_size;
-    if (are_aligned(prober.reread(units, group))) return Bins(leaf.ordinals, units, group);
+    if (auto result = test_cut(inquiry, leaf, units, group)) return result;
   }
   return std::nullopt;
-}
-
-Bins::Verdict Bins::judge(Prober& prober) const {
-  const std::vector<Reading> bins = prober.reread(units_, group_);
-  const std::vector<double> spreads = spreads_of(bins);
-
-  const Index bin_size = entries_.size() / units_ * group_;
-  Verdict verdict{0, std::nullopt};
-
-  for (Index k = 0; k < std::ssize(bins); ++k) {
-    if (!bins[k].valid) continue;
-    const double tolerance = slack_ * bin_sigmas * spreads[k] + bins[k].gate;
-    verdict.tolerance_per_unit = std::max(verdict.tolerance_per_unit, tolerance / bins[k].unit);
-    if (const double excess = std::abs(bins[k].residual()) / tolerance; excess > verdict.excess) {
-      verdict.excess = excess;
-      const Index begin = entries_.begin + k * bin_size;
-      verdict.suspect = Region(overlap(entries_, {begin, begin + bin_size}));
-    }
-  }
-  return verdict;
 }
 
 }  // namespace gradcheck

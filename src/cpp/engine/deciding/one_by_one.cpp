@@ -19,19 +19,19 @@ std::set<Index> draw_distinct(Index count, Index total, std::uint64_t key) {
 
 double size_for_step(const Prober& prober, Index ordinal, double step) {
   const double x = std::abs(prober.workspace().value(ordinal));
-  const double epsilon =
-      precision_of(prober.workspace().leaf_of(ordinal).variable->x.dtype).epsilon;
+  const double epsilon = epsilon_of(prober.workspace().leaf_of(ordinal).variable->work.dtype);
   return std::max(short_of_zero(x, step), epsilon * x) / prober.workspace().scale_at(ordinal);
 }
 
 class EntryChecker {
  public:
-  EntryChecker(Prober& prober, const OneByOne& policy, Ledger& ledger, Evidence& evidence)
-      : prober_(prober),
+  EntryChecker(Inquiry& inquiry, const OneByOne& policy, ReportBuilder& report, Evidence& evidence)
+      : inquiry_(inquiry),
+        prober_(inquiry.prober),
         policy_(policy),
-        ledger_(ledger),
+        report_(report),
         evidence_(evidence),
-        usual_size_(prober.usual_size(prober.workspace().held())) {}
+        usual_size_(prober_.usual_size(prober_.workspace().held())) {}
 
   double size_at(Index ordinal) const {
     const double step = policy_.step.value_or(usual_size_ * prober_.workspace().scale_at(ordinal));
@@ -39,73 +39,69 @@ class EntryChecker {
   }
 
   void check(Index ordinal) {
-    const std::size_t leaf = prober_.workspace().leaf_at(ordinal);
+    const Direction direction = Direction::entry(ordinal);
     const double atol = policy_.atol * std::abs(prober_.lone_upstream());
-    const Reading glance = prober_.glance(entry_direction(ordinal), size_at(ordinal));
-    Measurement entry = glance.valid ? Measurement::from(glance) : Measurement{};
-
-    // Agreement to within the gate needs no error bar, and with a fixed step, none is asked for.
-    const double gate = prober_.claim().precision(leaf).gate * prober_.claim().scale(leaf);
-    const double off = std::abs(entry.measured - entry.claimed);
-    const bool agrees = policy_.step ? off <= entry.allowance + entry.error + atol
-                                     : off <= entry.allowance + atol &&
-                                           entry.error <= gate + entry.allowance + atol;
-    if (agrees) {
+    const Probe probe = prober_.difference(direction, size_at(ordinal));
+    Measurement entry{direction};
+    if (probe.f.valid) {
+      const double tolerance = inquiry_.allowed(direction, probe) / probe.f.distance + atol;
+      entry.claimed = probe.claim.change / probe.f.distance;
+      entry.measured = probe.f.slope();
+      entry.error = sigmas() * probe.f.rounding / probe.f.distance;
+      // A residual within the tolerance needs no error bar, and with a fixed step, none is asked
+      // for.
+      const double off = std::abs(entry.measured - entry.claimed);
+      const bool is_unread = probe.f.is_flat() && entry.claimed == 0;
+      if (is_unread || (policy_.step ? off <= tolerance + entry.error
+                                     : std::max(off, entry.error / 2) <= tolerance))
+        entry.decision = Decision::inside;
       entry.error = std::max(entry.error, off);
-    } else {
-      entry = look_closer(ordinal, glance, atol);
     }
+    if (entry.decision != Decision::inside) entry = look_closer(entry, atol);
 
-    ledger_.note_entry(prober_, ordinal, entry);
-    if (entry.outcome == Measurement::Outcome::unknown) {
-      if (is_finite(prober_.workspace().value(ordinal))) {
-        ledger_.note_doubt(prober_, Region::entry(ordinal),
-                           "the slope at " + describe(prober_.workspace(), ordinal) +
-                               " cannot be measured: f is not finite or not smooth on either side. "
-                               "Check at another point.");
-      }
-    } else if (entry.differs()) {
-      evidence_.entries.push_back({ordinal, std::move(entry)});
-    } else {
-      ledger_.saw_signal |= std::abs(entry.claimed) > 2 * (entry.error + atol);
-      ledger_.looks_level &=
-          entry.flat || entry.kinked ||
-          entry.error < std::sqrt(prober_.claim().precision(leaf).epsilon) + atol;
-      ledger_.note_sensitivity(prober_,
-                               {{leaf, (2 * entry.error + atol) / prober_.claim().unit(leaf)}});
+    report_.note_entry(prober_, entry);
+    Bound bound = bound_of(inquiry_, entry);
+    if (const double rms = inquiry_.claim().rms(bound.leaf); rms > 0)
+      bound.resolution += atol / rms;
+    report_.note_bound(bound);
+    if (std::isnan(entry.measured) && is_finite(prober_.workspace().value(ordinal))) {
+      entry.doubt = "the slope at " + describe(prober_.workspace(), ordinal) +
+                    " cannot be measured: f is not finite on either side. Check at another point.";
     }
+    if (!entry.doubt.empty()) report_.note_doubt(prober_, direction.region, entry.doubt);
+    if (entry.is_wrong()) evidence_.add(std::move(entry));
   }
 
  private:
-  Measurement look_closer(Index ordinal, const Reading& glance, double atol) {
-    if (prober_.secure_claim()) prober_.reread();
-    Measurement entry =
-        !evidence_ ? measure(prober_, entry_direction(ordinal), true)
-                   : measure_again(prober_, ordinal, evidence_.entries.front().measurement.size);
-    if (entry.differs() &&
-        std::abs(entry.measured - entry.claimed) <= entry.error + entry.allowance + atol) {
-      entry.outcome = Measurement::Outcome::agrees;
+  Measurement look_closer(const Measurement& first, double atol) {
+    prober_.secure_claim();
+    if (!std::exchange(knows_noise_, true)) {
+      learn_from(inquiry_, Slope::measure(inquiry_, prober_.random(prober_.workspace().held())));
     }
-    if (policy_.step && glance.valid) {
+    std::optional<double> start;
+    if (evidence_) start = evidence_.entries.front().size;
+    Measurement entry = test(inquiry_, first.direction, start, atol);
+    if (policy_.step && !std::isnan(first.measured)) {
       // The value that was asked for, with all that is now known of its error.
-      const double fixed = Measurement::from(glance).measured;
-      entry.error += std::abs(fixed - entry.measured);
-      entry.measured = fixed;
+      entry.error += std::abs(first.measured - entry.measured);
+      entry.measured = first.measured;
     }
     return entry;
   }
 
+  Inquiry& inquiry_;
   Prober& prober_;
   const OneByOne& policy_;
-  Ledger& ledger_;
+  ReportBuilder& report_;
   Evidence& evidence_;
   double usual_size_;
+  bool knows_noise_ = false;
 };
 
 }  // namespace
 
 Region choose(Prober& prober, const OneByOne& policy) {
-  const Region all = Interval{0, prober.workspace().leaves().back().ordinals.end};
+  const Region all = prober.all();
   if (policy.choice == OneByOne::Choice::all || policy.count >= all.size()) return all;
   std::set<Index> chosen;
   if (policy.choice == OneByOne::Choice::sample) {
@@ -119,11 +115,11 @@ Region choose(Prober& prober, const OneByOne& policy) {
   return region;
 }
 
-void check_one_by_one(Prober& prober, const Region& entries, const OneByOne& policy, Ledger& ledger,
-                      Evidence& evidence) {
-  EntryChecker checker(prober, policy, ledger, evidence);
+void check_one_by_one(Inquiry& inquiry, const Region& entries, const OneByOne& policy,
+                      ReportBuilder& report, Evidence& evidence) {
+  EntryChecker checker(inquiry, policy, report, evidence);
   for_each_entry(
-      prober, entries, [&](Index ordinal) { return checker.size_at(ordinal); },
+      inquiry.prober, entries, [&](Index ordinal) { return checker.size_at(ordinal); },
       [&](Index ordinal) { checker.check(ordinal); });
 }
 

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "engine/calling/stencils.hpp"
-#include "engine/reporting/ledger.hpp"
+#include "engine/deciding/search.hpp"
+#include "engine/reporting/builder.hpp"
 
 namespace gradcheck {
 
@@ -10,16 +11,16 @@ namespace gradcheck {
 Region choose(Prober& prober, const OneByOne& policy);
 
 // Measures those of them that lie in the part that is held, and adds the wrong ones to `evidence`.
-void check_one_by_one(Prober& prober, const Region& entries, const OneByOne& policy, Ledger& ledger,
-                      Evidence& evidence);
+void check_one_by_one(Inquiry& inquiry, const Region& entries, const OneByOne& policy,
+                      ReportBuilder& report, Evidence& evidence);
 
 // Calls visit(ordinal) for each entry in turn. Where f runs in parallel, the entries' first
-// glances, of size size_at(ordinal), are announced in batches.
+// central differences, of size size_at(ordinal), are announced in batches.
 template <class SizeAt, class Visit>
 void for_each_entry(Prober& prober, const Region& entries, SizeAt size_at, Visit visit) {
-  std::vector<Prober::Probe> batch;
+  std::vector<Prober::Step> batch;
   const auto flush = [&] {
-    prober.expect(batch, two_point);
+    prober.prefetch(batch, two_point);
     for (const auto& [direction, size] : std::exchange(batch, {})) visit(direction.region.front());
   };
   for (const Interval& interval : entries.intervals()) {
@@ -28,8 +29,8 @@ void for_each_entry(Prober& prober, const Region& entries, SizeAt size_at, Visit
         visit(ordinal);
         continue;
       }
-      batch.emplace_back(entry_direction(ordinal), size_at(ordinal));
-      if (std::ssize(batch) == prober.foresight()) flush();
+      batch.emplace_back(Direction::entry(ordinal), size_at(ordinal));
+      if (std::ssize(batch) == prober.batch_size()) flush();
     }
   }
   flush();

@@ -1,370 +1,425 @@
 #include "engine/deciding/sweep.hpp"
 
-#include "engine/deciding/aimed.hpp"
 #include "engine/deciding/bins.hpp"
-#include "engine/deciding/excuses.hpp"
-#include "engine/deciding/glance.hpp"
+#include "engine/deciding/fast_path.hpp"
+#include "engine/deciding/residuals.hpp"
+#include "engine/deciding/ties.hpp"
 #include "engine/reporting/text.hpp"
 
 namespace gradcheck {
 namespace {
 
-// Rounds go on while the mean square of residual over noise is neither clearly right nor wrong.
-constexpr int most_rounds = 16;
-constexpr double calm_power = 1.3;
-double alarming_power(std::size_t rounds) { return 2.2 + 10. / static_cast<double>(rounds); }
+// Random directions for a whole array, and for a part of one; and the most for either.
+constexpr int array_rounds = 4, part_rounds = 2, most_rounds = 8;
 
-// An error of this many standard deviations raises the alarm and survives the search.
-constexpr double caught_sigmas = 5;
-
-// Alarms that may lead nowhere before the disagreement is reported as unexplained.
-constexpr int most_false_leads = 3;
-
-// Evaluations spent on smaller groups: to shed noise, and to set kinks and edges apart.
-constexpr Index noise_budget = 400;
-constexpr Index half_noise_budget = 1500;
-constexpr Index kink_budget = 1200;
-
-// Splitting helps as the root of the number of groups, so a target further off is not pursued.
-constexpr double within_reach = 8;
-constexpr double within_reach_of_kinks = 100;  // which most parts miss altogether
-
-// Up to this many leaves are swept apart if together they are too blurred.
-constexpr std::size_t few_leaves = 8;
-
-// Fewer outputs than this show a dropped term under random weights too.
-constexpr Index wide_outputs = 1024;
+// Evaluations that are spent on smaller groups: to shed noise, and to set kinks and edges apart.
+constexpr Index noise_budget = 160;
+constexpr Index kink_budget = 600;
 
 // Parts that are not sharper than their whole by this factor are split no further.
-constexpr double worthwhile = 0.8;
+constexpr double worthwhile = 0.85;
 
-// The worst of many bins must stand out by a little more than its tolerance to be caught.
-constexpr double bin_margin = 1.25;
+// The resolution that is worth those evaluations.
+double goal_of(DType evaluated_in) { return is_half(evaluated_in) ? 0.5 : 0.1; }
 
-// A false lead within this many times the bound on kinks is put down to them.
-constexpr double kink_margin = 1.5;
+struct Group {
+  Direction direction;
+  double size = 0;        // of its steps
+  bool is_rough = false;  // it has kinks, jumps or edges, which smaller groups may leave out
+  bool was_aimed_at = false, is_hopeless = false;
+  std::vector<Bound> bounds{};
+  std::string doubt{};
 
-class Sweeper {
+  double blur() const {
+    double worst = doubt.empty() ? 0 : HUGE_VAL;
+    for (const Bound& bound : bounds) worst = std::max(worst, bound.resolution);
+    return worst;
+  }
+};
+
+class GroupTesting {
  public:
-  Sweeper(Prober& prober, const Region& region, Ledger& ledger, Evidence& evidence)
-      : prober_(prober),
-        region_(region),
-        ledger_(ledger),
-        evidence_(evidence),
-        type_(prober.claim().precision(region)) {}
+  GroupTesting(Inquiry& inquiry, ReportBuilder& report, Evidence& evidence)
+      : inquiry_(inquiry),
+        prober_(inquiry.prober),
+        workspace_(inquiry.workspace()),
+        report_(report),
+        evidence_(evidence) {}
 
-  std::optional<Lead> run() {
-    const Glance glance = glance_over(prober_, region_, ledger_);
-    if (glance.agrees) return std::nullopt;
-    if (glance.lead && pursue(*glance.lead, true)) return guilty_;
-    if (!prober_.has_probed()) prober_.glance(prober_.random(region_), prober_.usual_size(region_));
-    prober_.secure_claim();
-    return look_closely();
+  void run(const Region& region) {
+    const FastPath fast = fast_path(inquiry_, {region});
+    Region rest = accept(fast.passed, region);
+    if (fast.steady) {
+      report_.note_suspect(prober_, rest);
+      rest = accept(beside_ties(*fast.steady), rest);
+    }
+    if (evidence_ || rest.empty()) return;
+    const auto has_claim = [&](std::size_t i) {
+      const ClaimedGradient& claim = inquiry_.claim();
+      return claim.signal(i) >
+             Tolerance::cancelled(
+                 claim, std::max(DType::float32, inquiry_.tolerance.rounding_type(claim, i)));
+    };
+    const Region unclaimed = rest.without(select(workspace_, rest, has_claim));
+    if (!unclaimed.empty() && is_constant(inquiry_, unclaimed)) {
+      report_.note_constant(prober_, unclaimed);
+      report_.note_examined(prober_, unclaimed);
+      rest = rest.without(unclaimed);
+    }
+    if (!rest.empty()) test_groups(rest);
   }
 
  private:
-  std::optional<Lead> look_closely() {
-    if (prober_.claim_is_balanced()) prober_.draw_claim({});
-
-    Cell whole = tune(prober_, prober_.random(region_));
-    if (whole.reading.valid) take_note(whole.ladder);
-    if (whole.ladder.unresolved && !prober_.is_repeatable()) {
-      doubt(region_, too_random);
-      return std::nullopt;
-    }
-    if (const auto leaves = leaves_worth_parting(whole); !leaves.empty()) {
-      for (const Region& leaf : leaves) {
-        if (auto lead = Sweeper(prober_, leaf, ledger_, evidence_).look_closely()) return lead;
-      }
-      return std::nullopt;
-    }
-    // Kinks at zero would only start searches that lead nowhere, so they are set apart first.
-    const bool parts_first = whole.kinked && region_.size() > 1 && !prober_.varies_upstream() &&
-                             split(prober_.workspace(), whole).front().subset != Subset::all;
-    if (whole.reading.valid && ((!parts_first && screen(whole)) || aim_at(whole))) return guilty_;
-    if (refine(whole) || balance(whole)) return guilty_;
-    return std::nullopt;
+  // Returns what is left of the region.
+  Region accept(std::vector<Bound> bounds, const Region& region) {
+    std::ranges::sort(bounds, {}, &Bound::leaf);
+    for (const Bound& bound : bounds) report_.note_bound(bound);
+    const Region passed = select(workspace_, region, [&](std::size_t i) {
+      return std::ranges::binary_search(bounds, i, {}, &Bound::leaf);
+    });
+    report_.note_examined(prober_, passed);
+    return region.without(passed);
   }
 
-  // The few inputs of a fused kernel each suffer from the noise of all the others, and only one
-  // alone can be cut into bins.
-  std::vector<Region> leaves_worth_parting(const Cell& whole) const {
-    if (!whole.reading.valid ||
-        caught_sigmas * whole.reading.spread() < type_.target * whole.reading.unit)
+  std::vector<Bound> beside_ties(const Suspect& steady) {
+    const Region& region = steady.direction.region;
+    if (prober_.problem().claim == Claim::given || !inquiry_.claim().has_entries() ||
+        prober_.evaluation_type(region) != DType::float64)
       return {};
-    std::vector<Region> leaves;
-    for (const Leaf& leaf : prober_.workspace().leaves()) {
-      if (Region part = region_.within(leaf.ordinals); !part.empty())
-        leaves.push_back(std::move(part));
-      if (leaves.size() > few_leaves) return {};
-    }
-    return leaves.size() > 1 ? leaves : std::vector<Region>{};
+    const Probe probe = prober_.refine();
+    if (!probe.f.valid || probe.f.kinks == 0 ||
+        Suspect::from(inquiry_, steady.direction, probe).significance() > 1000)
+      return {};
+    return check_beside_ties(inquiry_, region, evidence_);
   }
 
-  bool pursue(const Lead& lead, bool hasty) {
-    evidence_.met_kink = false;
+  void test_groups(const Region& region) {
+    Group whole{prober_.random(region)};
+    tune(whole, true);
+    if (is_too_random(whole)) return;
+    measure(whole, array_rounds);
+    std::vector<Group> queue{std::move(whole)};
+    while (!queue.empty() && !evidence_) {
+      const auto blurriest = std::ranges::max_element(queue, {}, &Group::blur);
+      Group group = std::move(*blurriest);
+      queue.erase(blurriest);
+      if (must_part_arrays(group)) {
+        for (const Bound& bound : group.bounds) {
+          Group part{prober_.random(
+              group.direction.region.within(workspace_.leaves()[bound.leaf].ordinals))};
+          if (evidence_) break;
+          tune(part, false);
+          measure(part, array_rounds);
+          queue.push_back(no_worse_than(group, std::move(part)));
+        }
+      } else if (!group.was_aimed_at) {
+        aim_at(group);
+        queue.push_back(std::move(group));
+      } else if (is_worth_splitting(group)) {
+        const Index start = prober_.budget().spent;
+        for (Group& part : parts_of(group)) {
+          if (!evidence_ && measure_part(part, group))
+            queue.push_back(no_worse_than(group, std::move(part)));
+        }
+        spent_on_parts_ += prober_.budget().spent - start;
+      } else {
+        close(group);
+      }
+    }
+    if (!evidence_) conclude(region);
+  }
 
-    search(prober_, lead, hasty, evidence_);
-    if (evidence_) guilty_ = lead;
+  // Finds the kind and size of step that show the group's entries best.
+  void tune(Group& group, bool is_whole) {
+    if (is_whole) inquiry_.noise = 0;
+    const Slope slope = Slope::measure(inquiry_, group.direction);
+    const Estimate& estimate = slope.estimate();
+    if (is_whole) learn_from(inquiry_, slope);
+    if (is_whole && estimate) report_.note_residuals(slope.residuals());
+    group.direction = slope.direction();
+    group.size = estimate ? estimate.best.size : 0;
+    group.is_rough = !estimate || estimate.smoothness == Smoothness::kinked ||
+                     (estimate.smoothness == Smoothness::unresolved &&
+                      !is_half(prober_.evaluation_type(group.direction.region)));
+    if (is_whole) best_ = estimate.best;
+  }
+
+  bool is_too_random(const Group& whole) {
+    if (inquiry_.smoothness != Smoothness::unresolved || whole.size == 0) return false;
+    const Differences again = prober_.repeat();
+    if (again.valid && again.swing < best_.noise() / 10) return false;
+    report_.note_doubt(prober_, whole.direction.region, too_random);
+    report_.note_examined(prober_, whole.direction.region);
+    return true;
+  }
+
+  // Probes along fresh directions at the group's step, and searches what stands out.
+  void measure(Group& group, int least_rounds) {
+    const Region& region = group.direction.region;
+    if (group.size > 0 && group.direction.is_entry()) return measure_entry(group);
+    Residuals residuals;
+    double flagged = HUGE_VAL;
+    bool has_searched = false;
+    for (int round = 0; round < most_rounds && group.size > 0; ++round) {
+      // One set of upstream weights may all but hide an entry.
+      const bool redraws = least_rounds == array_rounds && round > 0 && prober_.varies_upstream();
+      if (redraws) prober_.draw_claim();
+      const Direction direction = group.direction.keyed(prober_.fresh_key());
+      const Probe probe = prober_.probe(direction, group.size);
+      if (!probe.f.valid) {
+        group.size /= 2;
+        continue;
+      }
+      residuals.add(inquiry_, probe);
+      std::optional<Suspect> suspect;
+      if (residuals.is_significant()) {
+        suspect = Suspect::from(inquiry_, direction, probe);
+      } else if (sigmas() * residuals.spread() > residuals.threshold()) {
+        const auto bins = test_bins(inquiry_, direction);
+        if (bins) flagged = is_finite(flagged) ? std::max(flagged, bins->flagged) : bins->flagged;
+        if (bins && bins->suspect) {
+          const Direction bin = direction.over(*bins->suspect);
+          const Probe alone = prober_.probe(bin, group.size);
+          if (alone.f.valid && std::abs(alone.residual()) > sigmas() * alone.spread())
+            suspect = Suspect::from(inquiry_, bin, alone);
+        }
+      }
+      if (suspect && !std::exchange(has_searched, true)) {
+        report_.note_suspect(prober_, suspect->direction.region);
+        if (pursue(*suspect, group)) return;
+      }
+      if (residuals.count() >= least_rounds &&
+          (residuals.is_quiet() || has_searched || residuals.rms() <= residuals.threshold()))
+        break;
+    }
+    if (residuals.count() == 0) {
+      group.is_rough = true;
+      group.doubt = std::string("f ") + (prober_.f_raised() ? "raises or " : "") +
+                    "is not finite on either side of " + describe(workspace_, region) +
+                    ", or its changes leave the range of float64. Check at a point inside its "
+                    "domain, or leave these out with rows= or wrt=.";
+      return;
+    }
+    // An error this large raises the alarm, and is still seen as the group is halved.
+    const double overall = 1.5 * sigmas() * std::max(residuals.spread(), residuals.rms());
+    flagged = std::min(has_searched ? HUGE_VAL : 1.25 * flagged, overall);
+    for (const auto& [leaf, scales] : residuals.scales()) {
+      group.bounds.push_back(
+          residuals.bound(inquiry_, leaf, scales, std::max(flagged, 2 * residuals.threshold())));
+      if (group.direction.subset == Subset::all &&
+          region.within(workspace_.leaves()[leaf].ordinals).size() == totals(leaf).size)
+        totals(leaf).whole_error = std::min(totals(leaf).whole_error, group.bounds.back().error);
+      totals(leaf).bound.earned |= group.bounds.back().earned;
+    }
+  }
+
+  void measure_entry(Group& group) {
+    const Index ordinal = group.direction.region.front();
+    const Measurement entry = test(inquiry_, Direction::entry(ordinal));
+    group.doubt = entry.doubt;
+    group.was_aimed_at = true;
+    group.bounds = {bound_of(inquiry_, entry)};
+    totals(group.bounds.front().leaf).bound.earned |= group.bounds.front().earned;
+    if (entry.is_wrong()) evidence_.add(entry);
+  }
+
+  bool pursue(const Suspect& suspect, Group& group) {
+    search(inquiry_, suspect, evidence_);
+    if (const auto doubted = std::exchange(evidence_.doubted, {})) group.doubt = doubted->doubt;
     return static_cast<bool>(evidence_);
   }
 
-  // What the whole region's ladder says about f itself.
-  void take_note(const Ladder& ladder) {
-    if (ledger_.report.residuals.empty()) ledger_.report.residuals = residuals_of(ladder);
-    double quietest = HUGE_VAL;
-    for (const Reading& rung : ladder.rungs) {
-      if (!rung.is_flat()) quietest = std::min(quietest, rung.noise);
+  // Each array earns its own pass, and the few inputs of a kernel suffer from each other's noise.
+  bool must_part_arrays(const Group& group) {
+    constexpr std::size_t few_arrays = 8;
+    const auto is_earned = [&](const Bound& bound) { return totals(bound.leaf).bound.earned; };
+    return group.bounds.size() > 1 && !group.was_aimed_at &&
+           (!std::ranges::all_of(group.bounds, is_earned) || !group.doubt.empty() ||
+            (group.bounds.size() <= few_arrays && group.blur() > goal(group)));
+  }
+
+  // Faults that are small in each entry but alike in all add up along the right direction.
+  void aim_at(Group& group) {
+    group.was_aimed_at = true;
+    const Region& region = group.direction.region;
+    const ClaimedGradient& claim = inquiry_.claim();
+    if (group.bounds.empty()) return;
+    const auto is_exact = [&](const Bound& bound) {
+      return bound.earned && bound.error < 2 * inquiry_.allowance(bound.leaf).relative;
+    };
+    if (std::ranges::all_of(group.bounds, is_exact)) return;
+    const std::size_t first = group.bounds.front().leaf;
+
+    if (claim.has_entries() && claim.rms(first) > 0) {  // a wrong factor (after PaddlePaddle)
+      const Measurement along =
+          aim({region, 0, Aim::claim, Subset::all, group.direction.relative}, group);
+      if (group.bounds.size() == 1) totals(first).bound.earned |= along.earns_pass();
     }
-    if (is_finite(quietest) && !ladder.kinked && prober_.outputs().size() == 1)
-      prober_.note_noise(quietest);
-    if (ladder.staircase)
-      prober_.forbid_below(std::min(ladder.best().size / 4, ladder.rungs.back().size));
-    if (ladder.ambiguous) {
-      doubt(region_,
-            "f is a fine staircase. The claim is the slope of each stair, but not that of "
-            "the staircase; if f only rounds inside, the claim is wrong. Check a version "
-            "of f that does not round.");
-    }
-    ledger_.looks_level &= looks_level(ladder, type_);
-  }
-
-  // If f rounds inside to half precision, so does its backward pass, whatever type it returns.
-  static bool is_rounding(const Cell& cell, const Lead& lead, double claimed) {
-    return cell.ladder.staircase &&
-           std::abs(lead.residual) < sigmas * precision_of(DType::bfloat16).relative * claimed;
-  }
-
-  bool has_repeats() const { return prober_.workspace().any(region_, &Leaf::has_repeats); }
-
-  void doubt(const Region& region, std::string reason) {
-    ledger_.note_doubt(prober_, region, std::move(reason));
-  }
-
-  // Probes along fresh directions at the cell's step. True if that led to a wrong entry.
-  bool screen(Cell& cell, bool brief = false) {
-    // A probe takes a kink's whole gap for noise, where a proof can hold the claim between its
-    // sides.
-    if (cell.kinked && cell.direction.region.size() == 1 &&
-        pursue(Lead::from(cell.direction, cell.reading), true))
-      return true;
-    for (int false_leads = 0;; ++false_leads) {
-      const std::optional<Lead> lead = rounds(cell, brief);
-      if (!lead) return guilty_.has_value();
-      if (pursue(*lead, false)) return true;
-      // Many small errors, each within the allowance, add up to a residual that is no fault.
-      // Neither is one that comes from kinks, whose gaps may have cancelled, or from a solver.
-      const double off = std::abs(lead->residual);
-      const bool repeats = has_repeats();
-      const bool kinks =
-          (repeats && cell.reading.kink > 0) || off < kink_margin * cell.reading.kink ||
-          (evidence_.met_kink && (repeats || cell.kinked || off < sharp * cell.reading.claim_norm));
-      cell.kinked |= kinks;
-      if (kinks || is_rounding(cell, *lead, cell.reading.claim_norm) ||
-          off < (type_.is_half() ? 1 : sigmas) * cell.reading.allowance) {
-        cell.settle(prober_, cell.reading,
-                    caught_sigmas * std::max(std::abs(lead->residual), cell.reading.spread()));
-        return false;
-      }
-      if (false_leads + 1 == most_false_leads) {
-        // A part of a group that has passed is held against it only on strong grounds.
-        cell.disputed = !brief || lead->significance() > 2 * sigmas;
-        return false;
-      }
-      // Kinks and bends that the noise estimate missed fade with the step, and a fault does not.
-      cell.reading.size = std::max(cell.reading.size / 2, prober_.least_size(region_));
+    const Direction along_x{region, 0, Aim::scale, Subset::nonzeros, true};
+    aim(along_x, group);  // a norm's dropped term, and the sum at a tie
+    if (group.is_rough) aim({region, 0, Aim::up}, group);
+    if (!evidence_ && prober_.varies_upstream()) {
+      // Under random weights, a term that a wide norm has dropped is a root of the width smaller
+      // than the others. Under weights with a mean, it is as large as they are.
+      prober_.draw_claim(Upstream::biased);
+      aim(along_x, group);
+      aim({region, 0, Aim::up}, group);
+      if (!evidence_) prober_.draw_claim();
     }
   }
 
-  std::optional<Lead> rounds(Cell& cell, bool brief) {
-    const bool steady = cell.reading.outputs >= many_outputs;
-    const std::size_t least =
-        brief ? (steady ? 2 : 3) : (steady ? 3 : 4) + (type_.is_half() ? 1 : 0);
-    std::vector<Reading> readings;
-    std::vector<double> spreads{cell.reading.spread()};
-    std::optional<Bins> bins;
-    double bin_blur = HUGE_VAL, usual_spread = 0;
-    for (int round = 0; round < most_rounds; ++round) {
-      // One set of upstream weights may all but hide an entry.
-      if (round > 0 && !brief && prober_.varies_upstream()) prober_.draw_claim({});
-      const Direction direction = cell.direction.keyed(prober_.fresh_key());
-      const Reading reading = prober_.read(direction, cell.reading.size);
-      if (!reading.valid) {
-        cell.reading.size = std::max(cell.reading.size / 2, prober_.least_size(direction.region));
-        continue;
-      }
-      ledger_.note_agreement(reading);
-      readings.push_back(reading);
-      spreads.push_back(reading.spread());
-      std::ranges::sort(spreads);
-      usual_spread = spreads[spreads.size() / 2];
-
-      const double floor = reading.gate / sigmas;
-      double power = 0;
-      for (const Reading& one : readings) {
-        power += std::pow(one.residual() / std::max({one.spread(), usual_spread, floor}), 2);
-      }
-      power /= static_cast<double>(readings.size());
-      if (power > alarming_power(readings.size())) return Lead::from(direction, reading);
-
-      if (round == 0 && !brief && sigmas * reading.spread() > reading.gate) {
-        bins = Bins::find(prober_, direction);
-      }
-      if (bins) {
-        const Bins::Verdict verdict = bins->judge(prober_);
-        if (verdict.suspect) {
-          if (pursue_bin(direction.over(*verdict.suspect), reading.size)) return std::nullopt;
-          bins->acquit(verdict);
-        }
-        bin_blur = verdict.tolerance_per_unit * verdict.excess;
-      }
-      if (readings.size() >= least && power < calm_power) break;
+  Measurement aim(Direction direction, Group& group) {
+    Measurement result;
+    if (evidence_) return result;
+    if (direction.aim != Aim::claim) {
+      // One probe is enough to let most of these go.
+      const double size =
+          std::max(std::min(group.size, longest_step) / 2, prober_.least_size(direction.region));
+      const Probe probe = prober_.probe(direction, size);
+      if (!probe.f.valid || decide(probe.residual(), sigmas() / 2 * probe.spread(),
+                                   inquiry_.allowed(direction, probe)) != Decision::outside)
+        return result;
     }
-    if (readings.empty()) {
-      cell.reading = {.outside = true};
-      return std::nullopt;
+    // Where every entry's least step is together too long a one, only some of them move.
+    for (int tries = 0; tries < 3; ++tries, direction.density /= 8) {
+      direction.key = prober_.fresh_key();
+      result = test(inquiry_, direction,
+                    direction.aim == Aim::claim ? group.size : std::min(group.size, longest_step));
+      if (result.is_wrong() || result.earns_pass() ||
+          result.size > 2 * prober_.least_size(direction.region))
+        break;
     }
-    const Reading& last = readings.back();
-    const double tolerance = caught_sigmas * std::max(usual_spread, last.gate / sigmas);
-    cell.settle(prober_, last, std::min(tolerance, bin_margin * bin_blur * last.unit));
-    cell.kinked |=
-        std::ranges::all_of(readings, [](const Reading& one) { return one.kink > one.noise; }) &&
-        !type_.is_half();
-    return std::nullopt;
+    if (result.is_wrong()) {
+      const Probe probe = prober_.probe(result.direction, result.size);
+      Evidence entries;
+      if (probe.f.valid)
+        search(inquiry_, Suspect::from(inquiry_, result.direction, probe), evidence_);
+      if (!evidence_) evidence_.add(result);
+    } else if (!result.doubt.empty() && result.smoothness != Smoothness::unresolved) {
+      group.doubt = result.doubt;
+    }
+    return result;
   }
 
-  bool pursue_bin(const Direction& direction, double size) {
-    const Reading reading = prober_.read(direction, size);
-    return reading.valid && reading.significance() >= sigmas &&
-           pursue(Lead::from(direction, reading), false);
+  double goal(const Group& group) const {
+    return inquiry_.resolution.value_or(goal_of(prober_.evaluation_type(group.direction.region)));
   }
 
-  // Under random weights, a term that a wide norm has dropped is a root of the width smaller than
-  // the others. Under weights that follow the output, it is as large as they are.
-  bool aim_along_outputs(const Cell& cell) {
-    if (!prober_.varies_upstream() || prober_.outputs().size() < wide_outputs || !type_.is_half())
+  bool is_worth_splitting(const Group& group) const {
+    if (group.direction.is_entry() || group.is_hopeless || group.blur() <= goal(group))
       return false;
-    prober_.draw_claim({.aligned = true});
-    const auto lead = probe_aimed(prober_, along_x(prober_, region_), cell, ledger_);
-    if (lead && pursue(*lead, false)) return true;
-    prober_.draw_claim({});
-    return false;
+    if (inquiry_.resolution) return true;
+    if (group.is_rough) return spent_on_parts_ < kink_budget;
+    // Noise falls as the root of the number of groups, and a lone output's not at all.
+    return prober_.outputs().size() > 1 && spent_on_parts_ < noise_budget &&
+           group.blur() < 16 * goal(group);
   }
 
-  bool aim_at(Cell& cell) {
-    if (aim_along_outputs(cell)) return true;
-    for (const Direction& direction : aimed_directions(prober_, cell)) {
-      const auto lead = probe_aimed(prober_, direction, cell, ledger_);
-      if (!lead) continue;
-      if (pursue(*lead, false)) return true;
-      cell.disputed |= lead->significance() > sigmas * sigmas &&
-                       direction.subset != Subset::unclaimed && !evidence_.met_kink &&
-                       !is_rounding(cell, *lead, std::abs(lead->claimed)) && !cell.kinked &&
-                       !has_repeats();
+  std::vector<Group> parts_of(const Group& group) const {
+    const Direction& direction = group.direction;
+    const Region& region = direction.region;
+    const auto part = [&](Direction along) {
+      return Group{std::move(along), group.size, group.is_rough, true};
+    };
+    if (group.is_rough && direction.subset == Subset::all && !workspace_.spans_leaves(region) &&
+        workspace_.any(region, &Leaf::has_zeros)) {
+      return {part({region, 0, Aim::random, Subset::nonzeros}),
+              part({region, 0, Aim::random, Subset::zeros})};
     }
-    return false;
+    const auto [left, right] = workspace_.halve(region);
+    return {part(direction.over(left)), part(direction.over(right))};
   }
 
-  // Faint outputs are raised and kinked ones left out, so that neither hides behind the others.
-  bool balance(const Cell& whole) {
-    if (!prober_.varies_upstream() || !whole.reading.valid) return false;
-    if (!whole.kinked && whole.reading.kink_spread < whole.reading.noise / 2 && type_.boost == 1)
-      return false;
-    if (!prober_.read(whole.direction, whole.reading.size).valid) return false;
-    prober_.draw_claim({.balanced = true});
-    Cell cell = whole;
-    cell.reading = prober_.read(whole.direction.keyed(prober_.fresh_key()), whole.reading.size);
-    if (cell.reading.valid && screen(cell, true)) return true;
-    cell.noticed.clear();  // resolution is in terms of the plain claim
-    if (cell.disputed && !whole.disputed) close(cell);
-    if (prober_.workspace().parts().size() > 1) prober_.draw_claim({});
-    return false;
-  }
-
-  // Zero if smaller groups would gain nothing worth their cost.
-  Index refinement_budget(const Cell& cell) const {
-    if (cell.direction.region.size() == 1) return 0;
-    if (!cell.reading.valid) return kink_budget;
-    if ((cell.disputed || cell.kinked) && prober_.workspace().spans_leaves(cell.direction.region))
-      return kink_budget;
-    if (cell.blur <= type_.target) return 0;
-    // Kinked outputs are dealt with by balance(), and entries at zero are all kinks alike.
-    if (cell.kinked)
-      return prober_.varies_upstream() || cell.direction.subset == Subset::zeros ? 0 : kink_budget;
-    const bool few_kinks = cell.reading.kink_spread > cell.reading.noise && !type_.is_half();
-    if (cell.blur > (few_kinks ? within_reach_of_kinks : within_reach) * type_.target) return 0;
-    return type_.is_half() ? half_noise_budget : noise_budget;
-  }
-
-  // Splits the blurriest group, again and again.
-  bool refine(const Cell& whole) {
-    const Index start = prober_.evaluations();
-    std::vector<Cell> cells{whole};
-    while (!cells.empty()) {
-      const auto blurriest = std::ranges::max_element(cells, {}, &Cell::blur);
-      const Cell cell = std::move(*blurriest);
-      cells.erase(blurriest);
-      if (prober_.evaluations() - start >= refinement_budget(cell)) {
-        close(cell);
-        continue;
-      }
-      for (const Direction& direction : split(prober_.workspace(), cell)) {
-        Cell part = tune(prober_, direction.keyed(prober_.fresh_key()));
-        if (!part.reading.valid && !part.reading.outside) continue;  // it has no such entries
-        if (part.reading.valid && screen(part, true)) return true;
-        const bool hopeless = !cell.kinked && !part.disputed &&
-                              part.blur > worthwhile * cell.blur && cell.reading.valid;
-        if (part.blur > cell.blur && !part.disputed && part.reading.valid)
-          close_as(part, cell);
-        else if (hopeless)
-          close(part);
-        else
-          cells.push_back(std::move(part));
+  // False if it holds no entries.
+  bool measure_part(Group& part, const Group& whole) {
+    const Direction& direction = part.direction;
+    if (part.is_rough) {
+      if (!prober_.moves_any(direction)) return false;
+      const FastPath fast =
+          fast_path(inquiry_, {direction.region, 0, Aim::random, direction.subset});
+      if (fast.rest.empty()) {
+        part.bounds = fast.passed;
+        part.is_rough = false;
+        for (const Bound& bound : part.bounds) totals(bound.leaf).bound.earned = true;
+        return true;
       }
     }
-    return false;
+    if (whole.size == 0 || direction.subset != whole.direction.subset ||
+        (inquiry_.resolution && !part.is_rough))
+      tune(part, false);
+    measure(part, part_rounds);
+    part.is_hopeless = !part.is_rough && part.blur() > worthwhile * whole.blur();
+    return true;
   }
 
-  void close_as(const Cell& part, const Cell& whole) {
-    Sensitivity noticed = whole.noticed;
-    std::erase_if(noticed, [&](const auto& leaf) {
-      return part.direction.region.within(prober_.workspace().leaves()[leaf.first].ordinals)
-          .empty();
-    });
-    ledger_.note_sensitivity(prober_, noticed);
-  }
-
-  void close(const Cell& cell) {
-    ledger_.note_sensitivity(prober_, cell.noticed);
-    if (cell.disputed) {
-      doubt(cell.direction.region,
-            "the claim and f disagree over " +
-                describe(prober_.workspace(), cell.direction.region) +
-                ", but no entry could be shown to be wrong on its own. Kinks or noise may be the "
-                "reason; try another x, or a wider type.");
+  static Group no_worse_than(const Group& whole, Group part) {
+    for (Bound& bound : part.bounds) {
+      const auto before = std::ranges::find(whole.bounds, bound.leaf, &Bound::leaf);
+      if (before == whole.bounds.end() || !whole.doubt.empty()) continue;
+      bound.resolution = std::min(bound.resolution, before->resolution);
+      bound.error = std::min(bound.error, before->error);
     }
-    if (cell.reading.outside) {
-      doubt(cell.direction.region,
-            std::string("f ") + (prober_.f_raised() ? "raises or " : "") +
-                "is not finite on either side of " +
-                describe(prober_.workspace(), cell.direction.region) +
-                ". Check at a point inside its domain, or leave these out with rows= or wrt=.");
+    return part;
+  }
+
+  void close(const Group& group) {
+    if (!group.doubt.empty()) report_.note_doubt(prober_, group.direction.region, group.doubt);
+    for (const Bound& bound : group.bounds) {
+      Bound& total = totals(bound.leaf).bound;
+      total.resolution = std::max(total.resolution, bound.resolution);
+      total.error = std::hypot(total.error, bound.error);
     }
   }
 
+  void conclude(const Region& region) {
+    for (auto& [leaf, total] : totals_) {
+      total.bound.error = std::min(total.bound.error, total.whole_error);
+      report_.note_bound(total.bound);
+    }
+    report_.note_examined(prober_, region);
+  }
+
+  struct Totals {
+    Index size = 0;
+    Bound bound;
+    double whole_error = HUGE_VAL;  // from a group that holds all of it
+  };
+  Totals& totals(std::size_t leaf) {
+    const Index size = workspace_.held().within(workspace_.leaves()[leaf].ordinals).size();
+    return totals_.try_emplace(leaf, Totals{size, {leaf}}).first->second;
+  }
+
+  Inquiry& inquiry_;
   Prober& prober_;
-  const Region& region_;
-  Ledger& ledger_;
+  const Workspace& workspace_;
+  ReportBuilder& report_;
   Evidence& evidence_;
-  const Precision type_;
-  std::optional<Lead> guilty_;
+  std::map<std::size_t, Totals> totals_;
+  Differences best_;  // of the whole region
+  Index spent_on_parts_ = 0;
 };
 
 }  // namespace
 
-std::optional<Lead> sweep(Prober& prober, const Region& region, Ledger& ledger,
-                          Evidence& evidence) {
-  return Sweeper(prober, region, ledger, evidence).run();
+void sweep(Inquiry& inquiry, const Region& region, ReportBuilder& report, Evidence& evidence) {
+  GroupTesting(inquiry, report, evidence).run(region);
+}
+
+void earn_pass(Inquiry& inquiry, const Region& region, ReportBuilder& report, Evidence& evidence) {
+  Prober& prober = inquiry.prober;
+  if (is_constant(inquiry, region)) return report.note_constant(prober, region);
+  const std::size_t leaf = inquiry.workspace().leaf_at(region.front());
+  const bool has_claim = inquiry.claim().has_entries() && inquiry.claim().rms(leaf) > 0;
+  for (Aim aim : {Aim::random, has_claim ? Aim::claim : Aim::up}) {
+    const Measurement along =
+        test(inquiry, region.size() == 1 ? Direction::entry(region.front())
+                                         : Direction{region, prober.fresh_key(), aim});
+    evidence.add(along);
+    if (along.is_wrong()) return;
+    if (along.level && aim == Aim::random) return report.note_level(leaf);
+    if (along.earns_pass() && aim == Aim::claim)
+      return report.note_bound({.leaf = leaf, .earned = true});
+  }
 }
 
 }  // namespace gradcheck

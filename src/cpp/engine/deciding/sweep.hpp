@@ -1,11 +1,17 @@
-// The default policy: every entry, in groups. Agreement is cheap; disagreement starts a search.
+// The default policy, group testing: every entry, in one queue of groups. A group that disagrees is
+// searched, and the least decided one is split, until the budget ends.
 #pragma once
 
-#include "engine/reporting/ledger.hpp"
+#include "engine/deciding/search.hpp"
+#include "engine/reporting/builder.hpp"
 
 namespace gradcheck {
 
-// Checks a region of the part that is held. Returns the probe that led to what it found wrong.
-std::optional<Lead> sweep(Prober& prober, const Region& region, Ledger& ledger, Evidence& evidence);
+// Checks a region of the part that is held, and stops at the first fault that it proves.
+void sweep(Inquiry& inquiry, const Region& region, ReportBuilder& report, Evidence& evidence);
+
+// The last resort for entries of one array that agree with f, but not yet so well as to earn a
+// pass.
+void earn_pass(Inquiry& inquiry, const Region& region, ReportBuilder& report, Evidence& evidence);
 
 }  // namespace gradcheck

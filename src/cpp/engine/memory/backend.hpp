@@ -51,6 +51,8 @@ class Backend {
   virtual void read(const Operand& from, Interval entries, double* out) = 0;
 
   virtual Survey survey(const Operand& values, Interval entries) = 0;
+  virtual Discrepancy differ(const Operand& a, const Operand& b, Allowance allowance,
+                             Interval entries) = 0;
   virtual void draw(const UpstreamRule& rule, const OutputTask& task) = 0;
 
   // Both add to `bins`, each of which takes the next `bin_size` entries.

@@ -119,6 +119,16 @@ class CpuBackend final : public Backend {
     });
   }
 
+  Discrepancy differ(const Operand& a, const Operand& b, Allowance allowance,
+                     Interval entries) override {
+    return sum_over(entries, [&](Interval block) {
+      Block first, second;
+      const double *one = first.load_doubles(a, block), *other = second.load_doubles(b, block);
+      if (!one && !other) return Discrepancy{};
+      return loops().differ(one ? one : zeros, other ? other : zeros, allowance, count(block));
+    });
+  }
+
   void draw(const UpstreamRule& rule, const OutputTask& task) override {
     sum_over({0, task.base->size()}, [&](Interval block) {
       OutputBlocks outputs;

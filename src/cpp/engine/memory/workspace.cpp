@@ -170,7 +170,7 @@ void Workspace::plan_parts(std::optional<Index> max_memory) {
     Region part;
     Index room = capacity;
     for (const Leaf& leaf : leaves_) {
-      if (leaf.variable->x.dtype != dtype) continue;
+      if (leaf.variable->work.dtype != dtype) continue;
       const RowCosts costs(leaf);
       const Index row = leaf.selection.lattice().row_size(), size = leaf.selection.size();
       for (Index done = 0; done < size;) {

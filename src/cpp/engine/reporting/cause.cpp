@@ -21,19 +21,19 @@ struct Wrong {
 
 class Diagnosis {
  public:
-  Diagnosis(Prober& prober, const std::vector<Measured>& entries, const std::optional<Lead>& lead,
-            bool complete)
-      : prober_(prober),
-        extent_(prober, entries, lead, complete),
-        leaf_number_(prober.workspace().leaf_at(entries.front().ordinal)),
-        leaf_(prober.workspace().leaves()[leaf_number_]) {
-    const ClaimedGradient& claim = prober.claim();
-    for (const auto& [ordinal, entry] : entries) {
-      if (prober.workspace().leaf_at(ordinal) != leaf_number_) continue;
-      const double rounding = 4 * claim.precision(leaf_number_).epsilon;
-      wrong_.push_back(
-          {ordinal, claim.has_entries() ? claim.value(ordinal) : entry.claimed, entry.measured,
-           entry.error + rounding * (std::abs(entry.measured) + claim.rms(leaf_number_))});
+  Diagnosis(Inquiry& inquiry, const Evidence& evidence, bool complete)
+      : prober_(inquiry.prober),
+        extent_(inquiry, evidence, complete),
+        leaf_number_(prober_.workspace().leaf_at(evidence.entries.front().ordinal())),
+        leaf_(prober_.workspace().leaves()[leaf_number_]),
+        epsilon_(epsilon_of(inquiry.tolerance.rounding_type(inquiry.claim(), leaf_number_))) {
+    const ClaimedGradient& claim = prober_.claim();
+    for (const Measurement& entry : evidence.entries) {
+      const Index ordinal = entry.ordinal();
+      if (prober_.workspace().leaf_at(ordinal) != leaf_number_) continue;
+      const double rounding = 4 * epsilon_ * (std::abs(entry.measured) + claim.rms(leaf_number_));
+      wrong_.push_back({ordinal, claim.has_entries() ? claim.value(ordinal) : entry.claimed,
+                        entry.measured, entry.error + rounding});
     }
   }
 
@@ -217,9 +217,9 @@ class Diagnosis {
     std::vector<std::pair<Index, double>> largest;
     for (Index ordinal : claim.largest(leaf_.ordinals, 2 * enough_entries))
       largest.emplace_back(ordinal, claim.value(ordinal));
-    prober_.draw_claim({});
+    prober_.draw_claim();
     // Another layout of the upstream gradient may change the rounding.
-    const double rounding = 8 * claim.precision(leaf_number_).epsilon;
+    const double rounding = 8 * epsilon_;
     const auto is_same = [&](double a, double b, double scale) {
       return std::abs(a - b) <= rounding * scale;
     };
@@ -235,15 +235,15 @@ class Diagnosis {
   ExtentFinder extent_;
   std::size_t leaf_number_;
   const Leaf& leaf_;
+  double epsilon_;
   std::vector<Wrong> wrong_;
 };
 
 }  // namespace
 
-std::optional<Cause> diagnose(Prober& prober, const std::vector<Measured>& entries,
-                              const std::optional<Lead>& lead, bool complete) {
-  if (entries.empty()) return std::nullopt;
-  return Diagnosis(prober, entries, lead, complete).run();
+std::optional<Cause> diagnose(Inquiry& inquiry, const Evidence& evidence, bool complete) {
+  if (evidence.entries.empty() || evidence.group) return std::nullopt;
+  return Diagnosis(inquiry, evidence, complete).run();
 }
 
 }  // namespace gradcheck

@@ -5,9 +5,8 @@
 
 namespace gradcheck {
 
-// With the probe that led to the entries, it also tests how far the fault extends. Without one,
+// With the suspect that led to the entries, it also tests how far the fault extends. Without one,
 // `complete` says whether they are all the wrong entries that there are. This draws a new claim.
-std::optional<Cause> diagnose(Prober& prober, const std::vector<Measured>& entries,
-                              const std::optional<Lead>& lead, bool complete);
+std::optional<Cause> diagnose(Inquiry& inquiry, const Evidence& evidence, bool complete);
 
 }  // namespace gradcheck

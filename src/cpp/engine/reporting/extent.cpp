@@ -3,6 +3,7 @@
 #include <bit>
 #include <set>
 
+#include "engine/deciding/residuals.hpp"
 #include "engine/reporting/text.hpp"
 
 namespace gradcheck {
@@ -14,34 +15,47 @@ constexpr Index most_lines = 1 << 20;
 
 }  // namespace
 
-ExtentFinder::ExtentFinder(Prober& prober, const std::vector<Measured>& entries,
-                           const std::optional<Lead>& lead, bool complete)
-    : prober_(prober),
-      lead_(lead),
+ExtentFinder::ExtentFinder(Inquiry& inquiry, const Evidence& evidence, bool complete)
+    : inquiry_(inquiry),
+      prober_(inquiry.prober),
+      evidence_(evidence),
       complete_(complete),
-      leaf_(prober.workspace().leaf_of(entries.front().ordinal)) {
+      leaf_(prober_.workspace().leaf_of(evidence.entries.front().ordinal())) {
   std::set<Index> ordinals;
-  for (const Measured& entry : entries) ordinals.insert(entry.ordinal);
+  for (const Measurement& entry : evidence.entries) ordinals.insert(entry.ordinal());
   for (Index ordinal : ordinals) {
     found_.append({ordinal, ordinal + 1});
-    if (&prober.workspace().leaf_of(ordinal) == &leaf_) {
+    if (&prober_.workspace().leaf_of(ordinal) == &leaf_) {
       indices_.push_back(leaf_.selection.index(ordinal - leaf_.ordinals.begin));
     }
   }
 }
 
-// Whether the rest of the leaf agrees, under a probe that is sharp enough to have shown otherwise.
+// Whether the rest of the leaf agrees, under probes that would have shown one more entry as wrong
+// as the least of those that were found.
 bool ExtentFinder::explains(const Region& region) {
   if (!found_.within(leaf_.ordinals).without(region).empty()) return false;
-  if (!lead_) return complete_;
-  const Region probed = prober_.workspace().held().within(leaf_.ordinals);
-  const Region rest = probed.without(region);
+  const std::optional<Suspect>& suspect = evidence_.suspect;
+  if (!suspect) return complete_;
+  const Region rest = prober_.workspace().held().within(leaf_.ordinals).without(region);
   if (rest.empty()) return true;
-  Direction direction = lead_->direction.over(rest).keyed(prober_.fresh_key());
-  direction.subset = Subset::all;
-  const Reading reading = prober_.read(direction, lead_->size);
-  return reading.valid && std::abs(lead_->residual) > sigmas * reading.spread() &&
-         std::abs(reading.residual()) < sigmas * reading.spread() + lead_->negligible;
+  double least_error = HUGE_VAL;
+  for (const Measurement& entry : evidence_.entries)
+    least_error = std::min(least_error, std::abs(entry.measured - entry.claimed));
+  const Direction& along = suspect->direction;
+  Residuals residuals;
+  for (int round = 0; round < 3; ++round) {
+    const Probe probe =
+        prober_.probe({rest, prober_.fresh_key(), along.is_random() ? along.aim : Aim::random,
+                       Subset::all, along.is_random() && along.relative},
+                      suspect->size);
+    if (!probe.f.valid) return false;
+    residuals.add(inquiry_, probe);
+    const double one_more = least_error * probe.claim.leaves.front().shortest;
+    if (residuals.is_significant() || 2 * residuals.rms() > one_more) return false;
+    if (residuals.upper_bound(0.01) < one_more) return true;
+  }
+  return true;
 }
 
 Region ExtentFinder::rows_of(const std::vector<Index>& rows) const {

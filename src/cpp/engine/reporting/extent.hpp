@@ -7,8 +7,7 @@ namespace gradcheck {
 
 class ExtentFinder {
  public:
-  ExtentFinder(Prober& prober, const std::vector<Measured>& entries,
-               const std::optional<Lead>& lead, bool complete);
+  ExtentFinder(Inquiry& inquiry, const Evidence& evidence, bool complete);
 
   bool is_one_entry();
   bool is_within_rows(const std::vector<Index>& rows);
@@ -20,8 +19,9 @@ class ExtentFinder {
   bool explains(const Region& region);
   std::optional<std::string> describe_columns(const Region& lines);
 
+  Inquiry& inquiry_;
   Prober& prober_;
-  const std::optional<Lead>& lead_;
+  const Evidence& evidence_;
   bool complete_;
   const Leaf& leaf_;  // of the first entry
   Region found_;

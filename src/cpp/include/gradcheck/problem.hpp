@@ -22,7 +22,7 @@ enum class Access {
 struct Variable {
   std::string name = "x";
   Array x;     // never written, unless it is also `work`
-  Array work;  // what f reads
+  Array work;  // what f reads; of a wider type than x in a widened counterpart
   Access access = Access::copy;
   bool complex = false;
   bool checked = true;  // otherwise it is only guarded against an f that overwrites it
@@ -54,6 +54,15 @@ struct Abort {
 };
 
 class Evaluator;
+class Model;
+struct Problem;
+
+// The same variables under another function or in another type. All of them are copies.
+struct Counterpart {
+  std::shared_ptr<const Problem> problem;
+  std::shared_ptr<Model> model;
+};
+
 using Evaluation = std::function<std::span<const Array>()>;
 
 // The function and the claim. All calls read the variables' `work` arrays.
@@ -86,6 +95,16 @@ class Model {
 
   // What evaluates f in other processes, if anything does.
   virtual Evaluator* evaluator() { return nullptr; }
+
+  // f in a wider type, if that may be tried. So is a claim of the kind `grad` or `vjp`; the others
+  // stay as they are. It is asked for once both have run, and any exception but Abort declines it.
+  virtual std::optional<Counterpart> widened(DType /*dtype*/) { return std::nullopt; }
+
+  // The trusted function, in the real types or in a wider one. Its claim is its own derivative if
+  // Problem::reference says that it has one, and otherwise the claim about f.
+  virtual std::optional<Counterpart> reference(std::optional<DType> /*dtype*/) {
+    return std::nullopt;
+  }
 };
 
 enum class Claim {
@@ -97,6 +116,8 @@ enum class Claim {
 
 enum class Reduce { none, sum, mean };
 
+enum class Reference { none, function, derivative };
+
 struct Problem {
   std::vector<Variable> variables;
   Claim claim = Claim::given;
@@ -106,6 +127,12 @@ struct Problem {
   bool skip_non_finite_outputs = false;
   bool count_outside = true;  // Coverage::nonzero_outside costs a pass over a dense claim
   DType inner_precision = DType::float64;  // the coarsest type that f is known to use inside
+
+  // The claim is a backward pass through a record of f, so it meets x as f has left it.
+  bool claim_reads_record = false;
+
+  bool may_widen = false;  // whether Model::widened is worth asking
+  Reference reference = Reference::none;
 };
 
 // Both put every in-place variable back, bit for bit, on every way out. Bad input throws

@@ -1,0 +1,54 @@
+#include "engine/deciding/jumps.hpp"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+namespace gradcheck {
+namespace {
+
+// No kink or bend is this many times steeper than the function is otherwise.
+constexpr double decisive = 30;
+
+// Binomial weights, scaled so that a unit jump in the middle gives 1.
+std::vector<double> difference_weights(int order) {
+  std::vector<double> weights{1};
+  for (int k = 0; k < order; ++k) weights.push_back(-weights.back() * (order - k) / (k + 1));
+  const double jump = std::accumulate(weights.begin(), weights.begin() + (order + 1) / 2, 0.);
+  for (double& weight : weights) weight /= jump;
+  return weights;
+}
+
+}  // namespace
+
+bool jumps(const std::function<double(double)>& value, const JumpSearch& search) {
+  const std::vector<double> weights = difference_weights(search.order);
+  double start = search.from, spacing = (search.to - search.from) / search.stretches;
+  std::vector<double> values;
+  for (int k = 0; k <= search.stretches; ++k) values.push_back(value(start + k * spacing));
+
+  for (; spacing > FLT_EPSILON; spacing /= 2) {
+    double roughness = 0;
+    std::size_t roughest = 0;
+    for (std::size_t k = 0; k + weights.size() <= values.size(); ++k) {
+      const double difference =
+          std::abs(std::inner_product(weights.begin(), weights.end(), &values[k], 0.));
+      if (difference > roughness) roughness = difference, roughest = k;
+    }
+    if (roughness <= search.least) return false;
+    if (roughness > decisive * search.steepest * spacing) return true;
+
+    start += static_cast<double>(roughest) * spacing;
+    std::vector<double> finer{values[roughest]};
+    for (int k = 1; k <= search.order; ++k) {
+      finer.push_back(value(start + (k - 0.5) * spacing));
+      finer.push_back(values[roughest + k]);
+    }
+    values = std::move(finer);
+  }
+  return false;
+}
+
+}  // namespace gradcheck

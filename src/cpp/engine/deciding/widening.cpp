@@ -1,0 +1,197 @@
+#include "engine/deciding/widening.hpp"
+
+#include "engine/deciding/comparison.hpp"
+#include "engine/deciding/counterpart.hpp"
+#include "engine/deciding/examination.hpp"
+#include "engine/reporting/text.hpp"
+
+namespace gradcheck {
+namespace {
+
+class Widening {
+ public:
+  Widening(Prober& real, Prober& wide, const Options& options)
+      : real_(real),
+        wide_(wide),
+        options_(options),
+        type_(real_type(real)),
+        has_formula_(real.problem().claim == Claim::grad || real.problem().claim == Claim::vjp) {}
+
+  std::optional<Report> run() {
+    if (!wide_.outputs().fits(real_.outputs().base()) || real_type(wide_) <= type_)
+      return std::nullopt;
+    if (!has_formula_) wide_.limit_claim_to(type_);
+    wide_.draw_claim_like(real_);
+    difference_ = output_difference(real_, wide_);
+    if (!(difference_ <= 4 * tolerances_of(type_).relative) || !reads_only_copies(real_, wide_) ||
+        wide_.claim().survey().non_finite > real_.claim().survey().non_finite)
+      return std::nullopt;
+
+    std::optional<Comparison> comparison;
+    if (has_formula_) comparison.emplace(compare());
+    std::optional<Examination> formula(std::in_place, wide_, options_,
+                                       Tolerance(options_.rtol, type_));
+    formula->run();
+    try {
+      if (has_formula_ && formula->report().has_failed() && !persists(formula->first_failure())) {
+        // The formula rounds to the real type inside, whatever it is given.
+        wide_.limit_claim_to(type_);
+        wide_.draw_claim();
+        formula.emplace(wide_, options_, Tolerance(options_.rtol));
+        formula->run();
+      }
+      ReportBuilder& report = formula->report();
+      report.report.method = std::string("Slopes were measured in ") + name(real_type(wide_));
+      if (report.has_failed() && is_refuted(*formula)) return std::nullopt;
+      if (comparison && !report.has_failed() && !report.has_doubt() && !judge(*comparison, report))
+        return std::nullopt;
+      report.report.method +=
+          has_formula_
+              ? "."
+              : std::string(", and the claim was held to the tolerance of ") + name(type_) + ".";
+    } catch (const OutOfEvaluations&) {
+      formula.emplace(wide_, options_, Tolerance(options_.rtol));
+      formula->report().note_out_of_evaluations(wide_);
+    }
+    return formula->conclude();
+  }
+
+ private:
+  Comparison compare() {
+    const Tolerance tolerance(options_.rtol);
+    return {real_, wide_, [&](std::size_t i) {
+              const ClaimedGradient& truth = wide_.claim();
+              const DType dtype = coarser(type_, real_.claim().dtype(i));
+              // What the real pass leaves of terms that cancel is drawn anew at each point, unless
+              // there is nothing else.
+              Allowance allowance = tolerance.entry(truth, i, dtype, wide_.claim().dtype(i));
+              const double cancelled = Tolerance::cancelled(truth, dtype);
+              if (truth.signal(i) < cancelled / 1000 && real_.claim().signal(i) < cancelled)
+                allowance.absolute = real_.claim().survey(i).largest;
+              return allowance;
+            }};
+  }
+
+  // False if the real f turns out to be another function.
+  bool judge(Comparison& first, ReportBuilder& report) {
+    double worst = 0;
+    for (const Bound& bound : first.bounds()) {
+      if (report.is_level(bound.leaf)) continue;
+      report.loosen(bound);
+      worst = std::max(worst, bound.error);
+    }
+    std::optional<Comparison::Fault> fault;
+    if (!first.agrees()) {
+      wide_.draw_claim_like(real_);
+      fault = compare().persisting(epsilon_of(type_));
+    }
+    if (!fault && real_.varies_upstream()) {  // in another layout, and with a mean
+      real_.draw_claim(Upstream::biased);
+      real_.workspace().settle();
+      wide_.draw_claim_like(real_);
+      fault = compare().persisting(epsilon_of(type_));
+    }
+    if (!fault) {
+      report.report.method += std::string(", and the ") + name(type_) + " gradient is within " +
+                              percent(worst) + " of the one there";
+      return true;
+    }
+    const Measurement& entry = fault->evidence.entries.front();
+    const std::size_t leaf = real_.workspace().leaf_at(entry.ordinal());
+    const Direction along_claim{real_.workspace().leaves()[leaf].ordinals, 0, Aim::claim};
+    const double huge = precision_of(real_.claim().dtype(leaf)).huge;
+    if (std::abs(entry.measured) > huge / 4) return false;
+    if (is_finite(entry.claimed) &&
+        (difference_ > rounding_difference(type_) ||
+         real_slope_sides_with_claim(entry.direction, [&](double) { return entry.measured; }) ||
+         real_slope_sides_with_claim(along_claim,
+                                     [&](double claimed) { return fault->projection * claimed; })))
+      return false;
+    report.note_wrong(real_, fault->evidence);
+    report.report.reason = fault->reason;
+    report.report.cause =
+        Cause{"imprecise",
+              fault->complete && fault->evidence.entries.size() == 1
+                  ? describe(real_.workspace(), entry.ordinal())
+                  : "in " + real_.problem().variables[leaf].name,
+              std::string("Either ") + name(type_) +
+                  " is too narrow for this, or its own path is wrong. Look for sums that are "
+                  "kept in it, for overflow and underflow, and for branches on the type."};
+    return true;
+  }
+
+  // A fault in the formula is much the same a few last places from x, and a rounding error is not.
+  bool persists(std::vector<Measurement> wrong) {
+    constexpr std::size_t looks = 8;
+    if (wrong.empty()) return true;
+    wrong.resize(std::min(wrong.size(), looks / 2));
+    wide_.draw_claim();
+    const auto residual = [&](const Measurement& one) {
+      const Probe probe = wide_.difference(one.direction, one.size);
+      return std::pair{probe.residual() / probe.f.distance, probe.residual() / probe.f.change};
+    };
+    std::vector<std::pair<double, double>> at_x;
+    for (const Measurement& one : wrong) at_x.push_back(residual(one));
+    std::size_t seen = 0, kept = 0;
+    for (std::size_t point = 0; point * wrong.size() < looks; ++point) {
+      const Prober::Excursion there(wide_,
+                                    wide_.centre_at(last_places(wide_), 2 * epsilon_of(type_)));
+      for (std::size_t k = 0; there && k < wrong.size(); ++k) {
+        const auto [difference, ratio] = residual(wrong[k]);
+        const auto is_near = [](double a, double b) { return std::abs(a / b - 1) < 0.35; };
+        ++seen;
+        kept += is_near(difference, at_x[k].first) || is_near(ratio, at_x[k].second);
+      }
+    }
+    return 4 * kept >= 3 * seen;
+  }
+
+  // Whether the real f has the claimed slope where the wide one has not.
+  bool is_refuted(Examination& formula) {
+    if (formula.first_failure().empty()) return false;
+    const Measurement& wrong = formula.first_failure().front();
+    if (has_formula_ && wrong.direction.follows_claim()) return false;
+    wide_.draw_claim_like(real_);
+    const Probe wide = wide_.difference(wrong.direction, wrong.size);
+    return wide.f.valid && real_slope_sides_with_claim(wrong.direction, [&](double claimed) {
+             return claimed + wide.residual() / wide.f.distance;
+           });
+  }
+
+  template <class WideSlope>
+  bool real_slope_sides_with_claim(const Direction& direction, WideSlope wide_slope) {
+    if (real_.claim().survey().non_finite > 0) return false;
+    real_.workspace().hold(real_.all());
+    Inquiry inquiry{real_, Tolerance(options_.rtol), {}};
+    const Measurement real = measurement_of(inquiry, Slope::measure(inquiry, direction));
+    real_.workspace().settle();
+    const double off = std::abs(real.measured - real.claimed);
+    return real.smoothness == Smoothness::smooth &&
+           std::abs(real.measured - wide_slope(real.claimed)) > std::max(real.error, 3 * off);
+  }
+
+  Prober &real_, &wide_;
+  const Options& options_;
+  const DType type_;
+  const bool has_formula_;
+  double difference_ = 0;
+};
+
+}  // namespace
+
+std::optional<Report> check_widened(Prober& real, Model& model, const Options& options) {
+  for (DType dtype : wider_types(real)) {
+    real.workspace().settle();
+    std::optional<Counterpart> counterpart = model.widened(dtype);
+    if (!counterpart) continue;
+    try {
+      Twin wide(std::move(*counterpart), options, real.budget());
+      if (auto report = Widening(real, wide.prober, options).run()) return report;
+    } catch (const std::exception&) {
+      // f or the claim refuses that type.
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace gradcheck
