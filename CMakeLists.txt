@@ -132,6 +132,7 @@ if(GRADCHECK_PYTHON)
     src/cpp/bindings/runtime.cpp
     src/cpp/bindings/testing.cpp
     src/cpp/bindings/undo.cpp
+    src/cpp/bindings/variable.cpp
   )
   gradcheck_configure(_core)
   target_link_libraries(_core PRIVATE gradcheck)

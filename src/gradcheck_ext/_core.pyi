@@ -1,10 +1,13 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from enum import IntEnum
-from typing import Any, Protocol, Self, TypeAlias, TypeVarTuple
+from typing import Any, Protocol, Self, TypeAlias, TypeVar, TypeVarTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._arrays import Framework, Values
+
+_T = TypeVar("_T")
 _Arguments = TypeVarTuple("_Arguments")
 _Array: TypeAlias = NDArray[Any]
 _Indices: TypeAlias = NDArray[np.int64]
@@ -50,17 +53,42 @@ class DType(IntEnum):
     FLOAT64 = ...
 
 class Variable:
+    """One distinct array of x."""
+
+    name: str
+    path: tuple[Hashable, ...]
+    leaves: list[int]  # more than one if it is tied
+    framework: Framework
+    x: Values
+    work: Values
+    access: Access
+    checked: bool
+    rows: _Indices | None
+    cols: _Indices | None
+    tangent: Values | None
+
+class Description:
+    def __init__(self, framework: Framework, x: Values, place: Values) -> None: ...
+
+class Discovery:
+    variables: list[Variable]
+    given: list[Any]  # the leaves as f gets them
+    unfinished: list[Variable]  # those that have no `work` yet
+    others: list[int]  # the leaves that hold no floats
     def __init__(
         self,
-        name: str,
-        x: _Memory,
-        work: _Memory,
-        access: Access,
-        checked: bool,
-        rows: _Indices | None,
-        cols: _Indices | None,
-        tangent: _Memory | None,
+        paths: Sequence[tuple[Hashable, ...]],
+        leaves: Sequence[object],
+        numpy: Framework,
+        describe: Callable[[int], Description | None],
+        in_place: bool,
+        small_bytes: int,
     ) -> None: ...
+
+def gradients_for(
+    variables: list[Variable], claims: list[Any], convert: Callable[[Variable], _T], most_bytes: int
+) -> list[_T]: ...
+def label(root: str, path: tuple[Hashable, ...], /) -> str: ...
 
 class SparseGradient:
     def __init__(
@@ -73,7 +101,7 @@ class Problem:
     reads_argument: bool
     skip_non_finite_outputs: bool
     inner_precision: DType
-    def __init__(self, variables: list[Variable], owner: object) -> None: ...
+    def __init__(self, variables: list[Variable]) -> None: ...
 
 class Sweep: ...
 

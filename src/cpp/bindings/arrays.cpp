@@ -33,9 +33,9 @@ Array as_reals(void* data, const py::dtype& dtype, Shape shape, Shape strides) {
 
 Array to_device_array(py::handle object) {
   if (py::isinstance<Array>(object)) return object.cast<Array>();
-  const Array array = as_reals(
-      reinterpret_cast<void*>(object.attr("address").cast<std::uintptr_t>()), dtype_of(object),
-      object.attr("shape").cast<Shape>(), object.attr("strides").cast<Shape>());
+  const Array array =
+      as_reals(reinterpret_cast<void*>(address_of(object)), dtype_of(object),
+               object.attr("shape").cast<Shape>(), object.attr("strides").cast<Shape>());
   return cuda::view(array.data, array.dtype, array.shape, array.strides,
                     reinterpret_cast<cuda::Stream>(object.attr("stream").cast<std::uintptr_t>()));
 }
@@ -45,6 +45,11 @@ Array to_device_array(py::handle object) {
 py::dtype dtype_of(py::handle object) {
   if (!py::isinstance<py::array>(object)) return object.attr("dtype").cast<py::dtype>();
   return py::reinterpret_borrow<py::array>(object).dtype();
+}
+
+std::uintptr_t address_of(py::handle object) {
+  if (!py::isinstance<py::array>(object)) return object.attr("address").cast<std::uintptr_t>();
+  return reinterpret_cast<std::uintptr_t>(py::reinterpret_borrow<py::array>(object).data());
 }
 
 Array to_array(py::handle object) {

@@ -16,6 +16,7 @@ using Indices = py::array_t<Index, py::array::c_style>;
 // order. A complex array gets a last axis of length 2.
 Array to_array(py::handle array);
 py::dtype dtype_of(py::handle array);
+std::uintptr_t address_of(py::handle array);
 
 // A NumPy view of packed float64 memory that the caller keeps alive; on a device, just a handle.
 py::object view_of(const Array& array);
@@ -33,5 +34,6 @@ void register_ops(py::module_& module);
 void register_testing(py::module_& module);
 void register_layout(py::module_& module);
 void register_undo(py::module_& module);
+void register_variable(py::module_& module);
 
 }  // namespace gradcheck::python

@@ -13,19 +13,18 @@ namespace {
 
 toolkit::Layout layout_of(py::handle object) {
   if (!py::isinstance<py::array>(object)) {
-    return {object.attr("address").cast<std::uintptr_t>(), object.attr("itemsize").cast<Index>(),
+    return {address_of(object), object.attr("itemsize").cast<Index>(),
             object.attr("shape").cast<Shape>(), object.attr("strides").cast<Shape>()};
   }
   const auto array = py::reinterpret_borrow<py::array>(object);
-  return {reinterpret_cast<std::uintptr_t>(array.data()), array.itemsize(),
-          Shape(array.shape(), array.shape() + array.ndim()),
+  return {address_of(array), array.itemsize(), Shape(array.shape(), array.shape() + array.ndim()),
           Shape(array.strides(), array.strides() + array.ndim())};
 }
 
 }  // namespace
 
 void register_layout(py::module_& module) {
-  module.def("address", [](py::handle array) { return layout_of(array).origin; });
+  module.def("address", address_of);
   module.def("enclosing_blocks", [](const py::list& arrays) {
     std::vector<toolkit::ByteRange> ranges;
     for (py::handle array : arrays) ranges.push_back(toolkit::byte_range(layout_of(array)));

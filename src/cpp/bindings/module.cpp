@@ -16,4 +16,5 @@ PYBIND11_MODULE(_core, module) {
   register_testing(module);
   register_layout(module);
   register_undo(module);
+  register_variable(module);
 }

@@ -1,25 +1,17 @@
-// What the engine is given. A Problem keeps alive the `owner` of its variables' memory.
+// What the engine is given.
 #include <gradcheck/problem.hpp>
 
 #include <pybind11/native_enum.h>
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
-#include "bindings/bindings.hpp"
+#include "bindings/variable.hpp"
 #include "engine/memory/workspace.hpp"
 
 namespace gradcheck::python {
 namespace {
 
 using namespace py::literals;
-
-std::vector<Index> to_vector(const Indices& indices) {
-  return {indices.data(), indices.data() + indices.size()};
-}
-
-std::optional<std::vector<Index>> to_selection(py::handle indices) {
-  return indices.is_none() ? std::nullopt : std::optional(to_vector(indices.cast<Indices>()));
-}
 
 void register_enums(py::module_& module) {
   py::native_enum<Access>(module, "Access", "enum.IntEnum")
@@ -74,35 +66,27 @@ void register_problem(py::module_& module) {
   register_options(module);
   module.attr("GUARD_BYTES") = guard_bytes;
 
-  py::class_<Variable>(module, "Variable")
-      .def(py::init([](std::string name, py::handle x, py::handle work, Access access, bool checked,
-                       py::handle rows, py::handle cols, py::handle tangent) {
-             return Variable{.name = std::move(name),
-                             .x = to_array(x),
-                             .work = to_array(work),
-                             .access = access,
-                             .complex = dtype_of(x).kind() == 'c',
-                             .checked = checked,
-                             .rows = to_selection(rows),
-                             .cols = to_selection(cols),
-                             .tangent = tangent.is_none() ? Array{} : to_array(tangent)};
-           }),
-           "name"_a, "x"_a, "work"_a, "access"_a, "checked"_a, "rows"_a, "cols"_a, "tangent"_a);
-
   py::class_<Gradient>(module, "SparseGradient")
       .def(py::init([](py::handle values, py::handle starts, Index run_length,
                        const Indices& repeated_rows) {
-             return Gradient{to_array(values), to_array(starts), run_length,
-                             to_vector(repeated_rows), nullptr};
+             return Gradient{to_array(values),
+                             to_array(starts),
+                             run_length,
+                             {repeated_rows.data(), repeated_rows.data() + repeated_rows.size()},
+                             nullptr};
            }),
            "values"_a, "starts"_a, "run_length"_a, "repeated_rows"_a, py::keep_alive<1, 2>(),
            py::keep_alive<1, 3>());
 
   py::class_<Problem>(module, "Problem")
-      .def(py::init([](std::vector<Variable> variables, py::handle /*owner*/) {
-             return Problem{.variables = std::move(variables)};
+      .def(py::init([](const py::list& inputs) {
+             Problem problem;
+             problem.variables.reserve(inputs.size());
+             for (py::handle input : inputs)
+               problem.variables.push_back(input.cast<Input&>().view());
+             return problem;
            }),
-           "variables"_a, "owner"_a, py::keep_alive<1, 3>())
+           "variables"_a, py::keep_alive<1, 2>())
       .def_readwrite("claim", &Problem::claim)
       .def_readwrite("reduce", &Problem::reduce)
       .def_readwrite("reads_argument", &Problem::reads_argument)

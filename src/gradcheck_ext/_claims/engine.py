@@ -16,8 +16,7 @@ T = TypeVar("T")
 
 
 def problem_of(claim: Claim) -> Problem:
-    variables = claim.inputs.variables
-    problem = Problem([variable.for_engine() for variable in variables], owner=variables)
+    problem = Problem(claim.inputs.variables)
     problem.claim, problem.reduce = claim.kind, claim.function.reduction
     problem.reads_argument = claim.reads_argument
     problem.skip_non_finite_outputs = claim.skips_non_finite
@@ -50,7 +49,7 @@ def examine(claim: Claim, job: Callable[[Problem, Claim], Result]) -> Report:
     if not claim.conjugate:
         findings, entries = map(_conjugated, (result.findings, result.entries))
         result = result.replace(findings=findings, entries=entries)
-    return claim.amend(Report(result, [variable.path for variable in claim.inputs.variables]))
+    return claim.amend(Report(result, claim.inputs.paths))
 
 
 def _conjugated(findings: list[Finding]) -> list[Finding]:

@@ -23,7 +23,7 @@ from .._arrays import (
     resident,
     to_numpy,
 )
-from .._core import SparseGradient, wrap_indices
+from .._core import SparseGradient, gradients_for, wrap_indices
 from .._problem import Inputs, PyTree, Variable, align, as_indices, label
 from .._report import Path
 from .._storage import LEAST_BYTES, nonzero_rows
@@ -51,14 +51,12 @@ Gradient = Values | Runs | None
 def gather(inputs: Inputs, claim: PyTree, argument: str) -> list[Gradient]:
     """One gradient for each variable, out of a claim that has the structure of x."""
     paths, claims = inputs.tree.paths, align(inputs.tree, claim, argument)
-    gradients: list[Gradient] = []
-    for variable in inputs.variables:
-        total = None
-        for number in variable.leaves:
-            if variable.checked:
-                one = convert(claims[number], variable, argument, paths[number])
-                total = one if total is None else add(total, one)
-        gradients.append(total)
+
+    def total(variable: Variable) -> Gradient:
+        return reduce(
+            add, [convert(claims[k], variable, argument, paths[k]) for k in variable.leaves]
+        )
+
     for number in inputs.undifferentiated:
         if claims[number] is not None and _is_nonzero(claims[number]):
             path = paths[number]
@@ -66,7 +64,7 @@ def gather(inputs: Inputs, claim: PyTree, argument: str) -> list[Gradient]:
                 f"{label(argument, path)} is not zero, but {label('x', path)} holds no floats and "
                 "is not differentiated; make it a float, or claim None for it"
             )
-    return gradients
+    return gradients_for(inputs.variables, claims, total, LEAST_BYTES - 1)
 
 
 def _is_nonzero(claim: Any) -> bool:
@@ -81,11 +79,7 @@ def _is_nonzero(claim: Any) -> bool:
 def convert(claim: Any, variable: Variable, argument: str, path: Path) -> Gradient:
     if claim is None:
         return None
-    x = variable.x
-    is_ready = type(claim) is np.ndarray and claim.dtype == x.dtype and claim.shape == x.shape
-    if is_ready and claim.flags.aligned and claim.nbytes < LEAST_BYTES:
-        return claim  # type: ignore[no-any-return]
-    framework = framework_of(claim)
+    x, framework = variable.x, framework_of(claim)
     if (on_gpu := _resident(claim, variable)) and on_gpu.shape == x.shape:
         return on_gpu
     stored = framework.stored(claim)

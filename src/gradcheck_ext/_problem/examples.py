@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from .._arrays import NUMPY, DeviceArray
-from .._core import Access
-from .inputs import Inputs, Variable
+from .._core import Access, Variable
+from .inputs import Inputs
 from .saved import Saved
 
 T = TypeVar("T")

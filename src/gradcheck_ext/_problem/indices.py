@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Indices, to_numpy
+from .._core import label
 from .._report import Path
-from .trees import PyTree, Tree, align, label
+from .trees import PyTree, Tree, align
 
 
 def as_indices(indices: Any, argument: str) -> Indices:
@@ -28,24 +29,22 @@ def as_indices(indices: Any, argument: str) -> Indices:
     return np.ascontiguousarray(array, dtype=np.int64)
 
 
-def per_leaf(indices: PyTree, x: Tree, checked: list[int], argument: str) -> list[Indices | None]:
-    """One entry for each leaf of `x`. A lone set goes to the one leaf that is checked."""
-    chosen: list[PyTree] = [None] * len(x.leaves)
+def per_leaf(indices: PyTree, x: Tree, checked: list[int], argument: str) -> dict[int, Indices]:
+    """By the number of each leaf that has some. A lone set goes to the one leaf that is checked."""
     if indices is None:
-        return chosen
+        return {}
     if x.spec is not None and _is_nested(indices):
-        chosen = align(x, indices, argument)
+        chosen = dict(enumerate(align(x, indices, argument)))
     elif len(checked) == 1:
-        chosen[checked[0]] = indices
+        chosen = {checked[0]: indices}
     else:
         raise ValueError(
             f"{argument} is one set of indices, but x has {len(checked)} arrays to check; give it "
             f"the structure of x, with indices for {label('x', x.paths[checked[0]])} and so on"
         )
-    return [
-        None if one is None else as_indices(one, label(argument, path))
-        for one, path in zip(chosen, x.paths, strict=True)
-    ]
+    return {
+        k: as_indices(v, label(argument, x.paths[k])) for k, v in chosen.items() if v is not None
+    }
 
 
 def _is_nested(indices: object) -> bool:

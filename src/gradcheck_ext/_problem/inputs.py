@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,36 +16,13 @@ from .._arrays import (
     plain,
     resident,
 )
-from .._core import GUARD_BYTES, Access, Undo, address, find_overlap
-from .._core import Variable as EngineVariable
-from .._report import Path
-from .._storage import Memory
+from .._core import GUARD_BYTES, Access, Description, Discovery, Undo, Variable, find_overlap, label
+from .._storage import SMALL_ARRAY, Memory
 from .arguments import whole_number
 from .indices import chosen_leaves, per_leaf
 from .saved import Saved, is_writable
-from .trees import PyTree, Tree, flatten, label
+from .trees import PyTree, flatten
 from .turns import take_turn
-
-_NUMBERS = (float, complex, np.generic)  # equal ones may be one object, and are not tied
-
-
-@dataclass(slots=True)
-class Variable:
-    path: Path
-    name: str
-    leaves: list[int]  # more than one if it is tied
-    framework: Framework
-    x: Values
-    work: Values
-    access: Access = Access.COPY
-    checked: bool = False
-    rows: Indices | None = None
-    cols: Indices | None = None
-    tangent: Values | None = None
-
-    def for_engine(self) -> EngineVariable:
-        restriction = self.checked, self.rows, self.cols
-        return EngineVariable(self.name, self.x, self.work, self.access, *restriction, self.tangent)
 
 
 class Selection(NamedTuple):
@@ -87,32 +64,31 @@ class Inputs:
     ) -> None:
         self.tree, self.guard_bytes = flatten(x, "x"), guard_bytes
         self.notes: list[str] = []
-        self._given = list(self.tree.leaves)
         self._lenders: list[tuple[int, Callable[[], object]]] = []
         self._writers: list[Callable[[], object]] = []
         self._constants: list[Saved] = []
         if inplace and undo:
             take_turn(self.tree.leaves, undo)
 
-        self.variables, self.undifferentiated = _find_variables(self.tree)
+        self._settings, self._views = self.tree.settings(), dict[int, Description | None]()
+        paths, leaves = self.tree.paths, self.tree.leaves
+        found = Discovery(paths, leaves, NUMPY, self._describe, inplace, SMALL_ARRAY)
+        self.variables, self._given, unfinished = found.variables, found.given, found.unfinished
+        self.undifferentiated = [k for k in found.others if k not in self._settings]
         if not self.variables:
             raise _nothing_to_differentiate(x)
-        owners = {number: one for one in self.variables for number in one.leaves}
-        checked = chosen_leaves(wrt, self.tree, sorted(owners))
-        for number in checked:
-            owners[number].checked = True
-        if rows is not None:
-            self._restrict("rows", per_leaf(rows, self.tree, checked, "rows"), owners)
-        if cols is not None:
-            self._restrict("cols", per_leaf(cols, self.tree, checked, "cols"), owners)
-        frameworks = (owners[number].framework for number in (*checked, *owners))
+        is_one_to_one = len(self.variables) == len(paths)
+        self.paths = paths if is_one_to_one else [one.path for one in self.variables]
+        if not (wrt is rows is cols is None):
+            self._select(wrt, rows, cols)
+        frameworks = (one.framework for one in sorted(unfinished, key=lambda one: not one.checked))
         self.framework = next((one for one in frameworks if one is not NUMPY), NUMPY)
         self.conjugate = self.framework.conjugate
 
         limit = None if max_memory is None else whole_number("max_memory", max_memory)
-        self.memory = Memory(limit, [one.x for one in self.variables])
+        self.memory = Memory(limit, [one.x for one in unfinished])
         borrowed = []
-        for one in self.variables:
+        for one in unfinished:
             if inplace and one.framework.is_mutable(self.leaf_of(one)):
                 borrowed.append(one)
             else:
@@ -121,6 +97,19 @@ class Inputs:
             self._borrow(borrowed, undo or Undo())
         if self.undifferentiated:
             self._pass_through(self.undifferentiated, inplace, undo or Undo())
+
+    def _describe(self, number: int) -> Description | None:
+        leaf = self.tree.leaves[number]
+        if number in self._settings:
+            return None
+        # Once for each object, so that it is seen to be tied even if its view is a copy. Equal
+        # numbers may be one object, and are not tied.
+        if id(leaf) not in self._views or isinstance(leaf, float | complex | np.generic):
+            framework = framework_of(leaf)
+            device = framework.on_device(leaf)
+            x = (device and resident(leaf)) or framework.input_view(leaf)
+            self._views[id(leaf)] = None if x is None else Description(framework, x, device or x)
+        return self._views[id(leaf)]
 
     def leaf_of(self, variable: Variable) -> Any:
         """The caller's own array."""
@@ -142,15 +131,19 @@ class Inputs:
                 self._lenders.append((number, lend))
 
     def _borrow(self, variables: list[Variable], undo: Undo) -> None:
-        places = [one.framework.on_device(self.leaf_of(one)) or one.x for one in variables]
+        written = [one for one in self.variables if one.access == Access.IN_PLACE] + variables
+        _refuse_overlap(
+            written, [one.framework.on_device(self.leaf_of(one)) or one.x for one in written]
+        )
         for one in variables:
             if isinstance(one.x, np.ndarray):
                 self.memory.will_write(one.x, one.rows, one.name)
                 one.x = one.work = plain(one.x)
             one.access = Access.IN_PLACE
+            for number in one.leaves:
+                self._given[number] = self.tree.leaves[number]
             if write := one.framework.writer(one.x, self.leaf_of(one)):
                 self._writers.append(write)
-        _refuse_overlap(variables, places)
         leaves = [self.tree.leaves[number] for one in variables for number in one.leaves]
         _save_metadata(leaves, undo)
         undo.push(self.write_through)
@@ -183,24 +176,24 @@ class Inputs:
         for number in numbers:
             self._given[number] = copies.get(id(self._given[number]), self._given[number])
 
-    def _restrict(
-        self,
-        argument: Literal["rows", "cols"],
-        chosen: list[Indices | None],
-        owners: dict[int, Variable],
-    ) -> None:
-        for number, indices in enumerate(chosen):
-            if indices is None:
-                continue
-            if number not in owners:
-                raise ValueError(
-                    f"{argument} is given for {label('x', self.tree.paths[number])}, which holds "
-                    "no floats; leave it out"
-                )
-            before = getattr(owners[number], argument)
-            if before is not None:  # a tied array, restricted under two names
-                indices = np.concatenate([before, np.setdiff1d(indices, before)])
-            setattr(owners[number], argument, indices)
+    def _select(self, wrt: object, rows: object, cols: object) -> None:
+        owners = {number: one for one in self.variables for number in one.leaves}
+        checked = chosen_leaves(wrt, self.tree, sorted(owners))
+        for variable in self.variables:
+            variable.checked = False
+        for number in checked:
+            owners[number].checked = True
+        for argument, given in (("rows", rows), ("cols", cols)):
+            for number, indices in per_leaf(given, self.tree, checked, argument).items():
+                if number not in owners:
+                    raise ValueError(
+                        f"{argument} is given for {label('x', self.tree.paths[number])}, which "
+                        "holds no floats; leave it out"
+                    )
+                before = getattr(owners[number], argument)
+                if before is not None:  # a tied array, restricted under two names
+                    indices = np.concatenate([before, np.setdiff1d(indices, before)])
+                setattr(owners[number], argument, indices)
 
     def recipe(self) -> Recipe:
         leaves = list(self.tree.leaves)
@@ -248,35 +241,6 @@ class Inputs:
                     leaf = self.tree.leaves[number]
                     leaves[number] = framework_of(leaf).like(array, leaf)
         return self.tree.rebuild(leaves)
-
-
-def _find_variables(tree: Tree) -> tuple[list[Variable], list[int]]:
-    """Leaves that are the same view of the same memory are one variable.
-
-    Also the leaves that hold no floats. A dataclass's settings are among neither.
-    """
-    variables: dict[object, Variable] = {}
-    by_id: dict[int, Variable] = {}  # the same object is tied even if its view is a copy
-    others, settings = [], tree.settings()
-    for number, (path, leaf) in enumerate(zip(tree.paths, tree.leaves, strict=True)):
-        if number in settings:
-            continue
-        variable = by_id.get(id(leaf))
-        if variable is None:
-            framework = framework_of(leaf)
-            device = framework.on_device(leaf)
-            x = (device and resident(leaf)) or framework.input_view(leaf)
-            if x is None:
-                others.append(number)
-                continue
-            place = device or x
-            key = (address(place), place.dtype, place.shape, place.strides, device and device.space)
-            new = Variable(path, label("x", path), [], framework, x, x)
-            variable = variables.setdefault(key if x.size else number, new)
-            if not isinstance(leaf, _NUMBERS):
-                by_id[id(leaf)] = variable
-        variable.leaves.append(number)
-    return list(variables.values()), others
 
 
 def _nothing_to_differentiate(x: PyTree) -> Exception:

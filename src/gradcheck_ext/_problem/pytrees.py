@@ -16,21 +16,21 @@ DATACLASSES: set[type] = set()  # those that no framework knows
 _LEAF_TYPES = (np.ndarray, np.generic, float, int, complex, str, type(None))
 
 
-def adopt_containers(leaves: Iterable[Any]) -> bool:
+def adopt_containers(leaves: list[Any]) -> bool:
     """Registers the types among `leaves` that can be opened. True if there were any."""
     adopted = False
-    for kind, leaf in {type(leaf): leaf for leaf in leaves}.items():
+    for kind, leaf in dict(zip(map(type, leaves), leaves, strict=True)).items():
         if kind is list or issubclass(kind, _LEAF_TYPES) or hasattr(kind, "__dlpack__"):
             continue
         import optree
 
-        register = partial(optree.register_pytree_node, kind, namespace=NAMESPACE)
+        register: Any = partial(optree.register_pytree_node, namespace=NAMESPACE)
         modules = filter(None, map(sys.modules.get, ("jax.tree_util", "torch.utils._pytree")))
         if module := next((one for one in modules if _children(one, leaf)[1].num_nodes > 1), None):
-            register(partial(_children, module), _rebuild)
+            register(kind, partial(_children, module), _rebuild)
         elif is_dataclass(kind):
             DATACLASSES.add(kind)
-            register(_Instance.open, _Instance.close)
+            register(kind, _Instance.open, _Instance.close)
         else:
             continue
         adopted = True

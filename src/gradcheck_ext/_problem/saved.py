@@ -1,12 +1,13 @@
 """The values of arrays that the engine does not move, kept so that what f writes can be undone."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._arrays import framework_of
+from .._arrays import Values, framework_of
+from .._core import enclosing_blocks
 
 _SMALL = 1 << 19  # bytes that are always saved, and compared before every call
 _SAMPLE = 256  # entries that are watched in an array that is too large to save
@@ -19,6 +20,19 @@ class Overwritten(BaseException):
 
 def is_writable(bits: object) -> bool:
     return bits.flags.writeable if isinstance(bits, np.ndarray) else bits is not None
+
+
+def overlapping(leaves: Sequence[object], others: Sequence[object]) -> list[bool]:
+    """For each leaf, whether its memory lies among that of the others."""
+    places = [_place(leaf) for leaf in (*leaves, *others)]
+    blocks = enclosing_blocks(places)
+    taken = {(begin, end) for begin, end in blocks[len(leaves) :] if begin < end}
+    return [block in taken for block in blocks[: len(leaves)]]
+
+
+def _place(leaf: object) -> Values:
+    bits = framework_of(leaf).bits(leaf)
+    return np.empty(0) if bits is None else framework_of(bits).on_device(bits) or bits
 
 
 class Saved:
@@ -73,11 +87,11 @@ class Saved:
         self.was_written = True
         return True
 
-    def refresh(self) -> None:
+    def refresh(self, is_suspect: bool = False) -> None:
         """Before a call of f. A large array that f has left alone is compared ever more rarely."""
         calls, self._calls = self._calls, self._calls + 1
         is_due = calls.bit_count() == 1 and calls.bit_length() % 2 == 1  # 1, 4, 16 ...
-        if is_due or self.was_written or self.nbytes <= _SMALL or not self.is_whole:
+        if is_due or is_suspect or self.was_written or self.nbytes <= _SMALL or not self.is_whole:
             self.restore()
 
     def give_back(self) -> None:

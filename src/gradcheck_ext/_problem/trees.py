@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._arrays import is_vector
+from .._core import label
 from .._report import Path
 from .pytrees import DATACLASSES, NAMESPACE, adopt_containers
 
@@ -51,13 +52,9 @@ def flatten(tree: PyTree, argument: str) -> Tree:
                 break
     except RecursionError:
         raise ValueError(f"{too_deep}; flatten it") from None
-    if max(map(len, paths), default=0) > MAX_DEPTH:
+    if spec.num_nodes - spec.num_leaves > MAX_DEPTH and max(map(len, paths), default=0) > MAX_DEPTH:
         raise ValueError(f"{too_deep}; flatten it")
     return Tree(paths, leaves, spec.unflatten, None if spec.is_leaf() else spec)
-
-
-def label(root: str, path: Path) -> str:
-    return root + "".join([f"[{key!r}]" for key in path])
 
 
 def align(like: Tree, other: PyTree, argument: str) -> list[PyTree]:

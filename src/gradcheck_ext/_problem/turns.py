@@ -5,8 +5,8 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
-from .._arrays import Values, framework_of
-from .._core import Undo, enclosing_blocks
+from .._core import Undo
+from .saved import overlapping
 
 
 class _Turn:
@@ -18,17 +18,7 @@ class _Turn:
     def excludes(self, other: "_Turn") -> bool:
         if self.thread == other.thread:
             return False
-        if (self.reseeds and other.reseeds) or set(map(id, self.leaves)) & set(
-            map(id, other.leaves)
-        ):
-            return True
-        mine, theirs = self._memory(), other._memory()
-        blocks = enclosing_blocks([*mine, *theirs])
-        return not set(blocks[: len(mine)]).isdisjoint(blocks[len(mine) :])
-
-    def _memory(self) -> list[Values]:
-        arrays = (framework_of(leaf).bits(leaf) for leaf in self.leaves)
-        return [framework_of(one).on_device(one) or one for one in arrays if one is not None]
+        return (self.reseeds and other.reseeds) or any(overlapping(self.leaves, other.leaves))
 
     def end(self) -> None:
         _turns.discard(self)

@@ -1,7 +1,6 @@
 """Options with which PyTorch's layers return something other than the gradient, on purpose."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
 from inspect import getattr_static
 from typing import Any
 
@@ -10,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from .._core import Undo
 
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 
@@ -47,28 +48,26 @@ def unpadded_rows(module: nn.Module) -> dict[Tensor, Any]:
     }
 
 
-@contextmanager
-def true_gradients(module: nn.Module) -> Iterator[list[str]]:
-    """Switches off the options that are attributes, and yields a note on each kind that was on."""
+def switch_off_alterations(module: nn.Module, undo: Undo) -> list[str]:
+    """Switches off the options that are attributes, and returns a note on each kind that was on."""
     notes = set()
-    with ExitStack() as stack:
 
-        def switch(owner: Any, option: str, value: Any) -> None:
-            stack.callback(setattr, owner, option, getattr(owner, option))
-            setattr(owner, option, value)
-            notes.add(f"{option} alters the gradient on purpose, and was off for this check.")
+    def switch(owner: object, option: str, value: object) -> None:
+        undo.push(setattr, owner, option, getattr(owner, option))
+        setattr(owner, option, value)
+        notes.add(f"{option} alters the gradient on purpose, and was off for this check.")
 
-        for one in module.modules():
-            if getattr(one, "scale_grad_by_freq", False) is True:
-                switch(one, "scale_grad_by_freq", False)
-            if isinstance(one, _EMBEDDINGS) and one.max_norm is not None:
-                # Autograd does not see the rescaling, and gives the gradient at the rescaled table.
-                table = one.weight.data
-                stack.callback(table.copy_, table.clone())
-                table.copy_(torch.renorm(table, one.norm_type, 0, one.max_norm))
-                switch(one, "max_norm", None)
-            # Spectral normalisation treats the vectors that it has just updated as constants.
-            for owner in (one, *one._forward_pre_hooks.values()):
-                if getattr(owner, "n_power_iterations", 0):
-                    switch(owner, "n_power_iterations", 0)
-        yield sorted(notes)
+    for one in module.modules():
+        if getattr(one, "scale_grad_by_freq", False) is True:
+            switch(one, "scale_grad_by_freq", False)
+        if isinstance(one, _EMBEDDINGS) and one.max_norm is not None:
+            # Autograd does not see the rescaling, and gives the gradient at the rescaled table.
+            table = one.weight.data
+            undo.push(table.copy_, table.clone())
+            table.copy_(torch.renorm(table, one.norm_type, 0, one.max_norm))
+            switch(one, "max_norm", None)
+        # Spectral normalisation treats the vectors that it has just updated as constants.
+        for owner in (one, *one._forward_pre_hooks.values()):
+            if getattr(owner, "n_power_iterations", 0):
+                switch(owner, "n_power_iterations", 0)
+    return sorted(notes)

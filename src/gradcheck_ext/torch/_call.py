@@ -1,20 +1,41 @@
 """`func(*inputs)` as gradcheck takes it, turned into a function of the tensors that it checks."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._arrays.torch import dense, is_inexact
-from .._problem import flatten
+from .._arrays.torch import dense, is_inexact, leave_inference_mode
+from .._core import Undo
+from .._problem import Saved, flatten, take_turn
+from ._state import Snapshot
 
 Tensors = Mapping[Hashable, Tensor]
 
 
 def as_tuple(values: Any) -> tuple[Any, ...]:
     return tuple(values) if isinstance(values, tuple | list) else (values,)
+
+
+def preserve(leaves: Sequence[object], undo: Undo) -> tuple[Snapshot, list[Saved]]:
+    """Saves the tensors that require grad, and in the snapshot all the others."""
+    tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    take_turn(tensors, undo)
+    leave_inference_mode(undo)
+    undo.push(_leave_dual_levels_to, forward_ad._current_level)
+    checked = [tensor for tensor in tensors if tensor.requires_grad]
+    snapshot, saved = Snapshot(undo, checked), Saved.each(("an input", one) for one in checked)
+    snapshot.add("inputs", tuple(tensors))
+    for one in saved:
+        undo.push(one.give_back)
+    return snapshot, saved
+
+
+def _leave_dual_levels_to(level: int) -> None:
+    while forward_ad._current_level > level:
+        forward_ad.exit_dual_level()
 
 
 class _Sparsify(torch.autograd.Function):
@@ -45,9 +66,10 @@ class _Sparsify(torch.autograd.Function):
 class Call:
     """`x` holds the inputs that require grad, by position, and as dense tensors."""
 
-    def __init__(self, func: Callable[..., Any], inputs: Any, masked: bool) -> None:
+    def __init__(self, func: Callable[..., Any], inputs: Any, masked: bool, undo: Undo) -> None:
         self._func, self._masked = func, masked
         self._tree = flatten(as_tuple(inputs), "inputs")
+        self._snapshot, self._checked = preserve(self._tree.leaves, undo)
         self._numbers: dict[Hashable, int] = {}
         self.x: dict[Hashable, Tensor] = {}
         for number, (path, leaf) in enumerate(
@@ -68,7 +90,13 @@ class Call:
         self._chosen = [k for k, y in floats.items() if y.requires_grad] or list(floats)
         self.outputs = [dense(floats[k]) for k in self._chosen]
 
+    def restore(self) -> None:
+        """Puts back the tensors that are checked, where the engine is not there to do it."""
+        for saved in self._checked:
+            saved.restore()
+
     def _results(self, x: Tensors) -> list[Any]:
+        self._snapshot.refresh()
         leaves = list(self._tree.leaves)
         for key, number in self._numbers.items():
             like, leaves[number] = leaves[number], x[key]

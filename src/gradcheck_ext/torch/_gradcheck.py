@@ -13,9 +13,9 @@ from .._claims import Derived
 from .._core import Undo
 from .._entry import check
 from .._entry.second_opinion import engine_rtol, is_accepted
-from .._problem import Inputs
+from .._problem import Inputs, flatten
 from .._report import Status
-from ._call import Call, as_tuple
+from ._call import Call, as_tuple, preserve
 from ._side_checks import SideChecks, random_like
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
@@ -58,8 +58,8 @@ def gradcheck(
     )
     original = partial(torch.autograd.gradcheck, func, inputs, eps=eps, masked=masked)
     try:
-        with torch.inference_mode(False):
-            call = Call(func, inputs, bool(masked))
+        with Undo() as undo:
+            call = Call(func, inputs, bool(masked), undo)
             side = SideChecks(call)
             if check_backward_ad:
                 _compare(call, False, atol, rtol, partial(original, nondet_tol=nondet_tol))
@@ -98,6 +98,7 @@ def _compare(
     if jacobian == 0:
         return
     epsilon = max(torch.finfo(one.dtype).eps for one in (*call.x.values(), *call.outputs))
+    call.restore()
     report = check(
         call,
         call.x,
@@ -175,7 +176,8 @@ def gradgradcheck(
     inputs = as_tuple(inputs)
     if grad_outputs is None:
         generator = torch.Generator().manual_seed(1)
-        with torch.inference_mode(False):
+        with Undo() as undo:
+            preserve(flatten(inputs, "inputs").leaves, undo)
             grad_outputs = [
                 _upstream(y, generator, gen_non_contig_grad_outputs) for y in _outputs(func, inputs)
             ]

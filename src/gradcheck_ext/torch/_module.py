@@ -1,23 +1,26 @@
 """check_module."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
-from .._claims.torch.backward import set_gradients_aside
+from .._arrays.torch import leave_inference_mode
 from .._core import Undo
 from .._entry import check
+from .._problem import Call, as_indices, take_turn
 from .._report import Report
-from ._alterations import TrueLookups, true_gradients, unpadded_rows
-from ._state import ModuleState, RandomState, unshared
+from ._alterations import switch_off_alterations, unpadded_rows
+from ._loss import ModuleLoss
+from ._state import RandomState, Snapshot
 
-States = dict[nn.Module | None, ModuleState | RandomState]
+_ALL_EMPTY = (
+    "every parameter that is to be checked is empty. A layer that keeps its weights in buffers, and "
+    "steps them in its backward pass, gives no gradient to judge."
+)
 
 
 def check_module(
@@ -31,7 +34,7 @@ def check_module(
 ) -> Report:
     """Checks autograd's gradient of `loss(module)` for every trainable parameter.
 
-    The parameters are perturbed in place, and every call sees the same random numbers and buffers.
+    The parameters are perturbed in place, and every call sees the same random numbers and state.
     Afterwards the module and the random state are as they were. The path of a finding is
     `(parameter_name,)`.
 
@@ -50,43 +53,33 @@ def check_module(
             "inplace is False, but a module can only be checked in place; leave it out"
         )
 
-    calls = _initialise(module, loss, options)
-    if options.get("max_evals") is not None:
-        options["max_evals"] = max(1, options["max_evals"] - calls)
-    parameters = _chosen_parameters(module, wrt)
-    unpadded = unpadded_rows(module)
-    restricted = {name: unpadded[one] for name, one in parameters.items() if one in unpadded}
-    restricted |= _by_first_name(module, rows, "rows")
-    options |= {"rows": restricted or None, "cols": _by_first_name(module, cols, "cols") or None}
+    with Undo() as undo:
+        tensors = [one for one in (*module.parameters(), *module.buffers()) if not is_lazy(one)]
+        take_turn(tensors, undo, reseeds=True)
+        calls = _initialise(module, loss, options)
+        if options.get("max_evals") is not None:
+            options["max_evals"] = max(1, options["max_evals"] - calls)
+        parameters = _chosen_parameters(module, wrt)
+        if not any(map(Tensor.numel, parameters.values())) and any(map(Tensor.numel, tensors)):
+            return Report.unmeasured(reason=_ALL_EMPTY, evaluations=calls)
+        unpadded = unpadded_rows(module)
+        padded = {name: unpadded[one] for name, one in parameters.items() if one in unpadded}
+        rows = padded | _by_first_name(module, rows, "rows")
+        options |= {"rows": rows or None, "cols": _by_first_name(module, cols, "cols") or None}
 
-    with unshared(module), true_gradients(module) as notes, _preserved(module) as states:
-
-        def f(_: Any, *args: Any, **kwargs: Any) -> Any:
-            _restore(states)
-            with TrueLookups():
-                return loss(module, *args, **kwargs)
-
+        _unshare(module, undo)
+        notes = switch_off_alterations(module, undo)
+        f = ModuleLoss(module, loss, undo, parameters, rows, RandomState(module))
         report = check(f, parameters, inplace=True, **options)
-    return report.with_notes(notes).replace(evaluations=report.evaluations + calls)
+    return report.with_notes(notes).replace(evaluations=max(report.evaluations, f.calls) + calls)
 
 
-def _restore(states: States) -> None:
-    for state in states.values():
-        state.restore()
-
-
-@contextmanager
-def _preserved(module: nn.Module) -> Iterator[States]:
-    """Puts everything but the trainable parameters back at the end."""
-    tensors = [*module.parameters(), *module.buffers()]
-    states: States = {one: ModuleState(one) for one in module.modules()}
-    states[None] = RandomState(one.device for one in tensors)
-    try:
-        with Undo() as undo:
-            set_gradients_aside((one for one in module.parameters() if not is_lazy(one)), undo)
-            yield states
-    finally:
-        _restore(states)
+def _unshare(module: nn.Module, undo: Undo) -> None:
+    """Stands copies in for the parameters that other processes can see."""
+    for parameter in module.parameters():
+        if not is_lazy(parameter) and parameter.is_cpu and parameter.is_shared():
+            undo.push(setattr, parameter, "data", parameter.data)
+            parameter.data = parameter.data.clone()
 
 
 def _initialise(module: nn.Module, loss: Callable[..., Any], options: dict[str, Any]) -> int:
@@ -98,26 +91,27 @@ def _initialise(module: nn.Module, loss: Callable[..., Any], options: dict[str, 
     ]
     if not lazy:
         return 0
-    if options.get("examples") is not None:
-        options["examples"] = list(options["examples"])
-    args = options.get("args", ())
-    args = (*options.get("examples", ())[:1], *(args if isinstance(args, tuple | list) else [args]))
-    with true_gradients(module), _preserved(module) as states, ExitStack() as stack:
-        unsaved = set(lazy)
+    call = Call.of(loss, options.get("args", ()), options.get("kwargs"), options.get("examples"))
+    options["examples"] = call.examples
+    with Undo() as undo:
+        leave_inference_mode(undo)
+        switch_off_alterations(module, undo)
+        snapshot = Snapshot(undo, unready=lazy)
+        snapshot.add("module", module)
+        snapshot.keep(RandomState(module).restore)
 
-        def save_new_buffers(one: Any, _: Any) -> None:
-            if one in unsaved:
-                unsaved.remove(one)
-                states[one] = ModuleState(one)
+        def save_new_buffers(layer: nn.Module, _: object) -> None:
+            for name, buffer in layer.named_buffers():
+                snapshot.add(name, buffer)
 
-        for one in lazy:  # these hooks run after the one that initialises
-            stack.enter_context(one.register_forward_pre_hook(save_new_buffers))
-        with torch.inference_mode(False):
-            loss(module, *args, **(options.get("kwargs") or {}))
+        for one in lazy:  # this hook runs after the one that initialises
+            undo.push(one._forward_pre_hooks.pop, id(undo), None)
+            one._forward_pre_hooks[id(undo)] = save_new_buffers
+        call.apply(loss, module, *(call.examples or [])[:1])
     return 1
 
 
-def _chosen_parameters(module: nn.Module, wrt: str | Iterable[str] | None) -> dict[str, Any]:
+def _chosen_parameters(module: nn.Module, wrt: str | Iterable[str] | None) -> dict[str, Tensor]:
     """The trainable ones at or under the names in `wrt`, each under its first name."""
     trainable = {
         name: one
@@ -160,7 +154,11 @@ def _by_first_name(module: nn.Module, indices: Any, argument: str) -> dict[str, 
             f"{_some(named)}"
         )
     first_names = {one: name for name, one in module.named_parameters()}
-    return {first_names[named[name]]: chosen for name, chosen in indices.items()}
+    return {
+        first_names[named[name]]: as_indices(chosen, f"{argument}[{name!r}]")
+        for name, chosen in indices.items()
+        if chosen is not None
+    }
 
 
 def _some(names: Mapping[str, Any]) -> str:

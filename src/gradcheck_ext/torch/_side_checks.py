@@ -12,7 +12,7 @@ from torch.autograd.gradcheck import GradcheckError
 
 from .._arrays.torch import dense
 from .._claims.torch.backward import captured
-from ._call import Call
+from ._call import Call, Tensors
 
 
 class _Undefine(torch.autograd.Function):
@@ -54,8 +54,13 @@ class SideChecks:
         """The gradients that are defined."""
         if not outputs:
             return []
-        gradients = captured(tuple(outputs), tuple(self._call.x.values()), tuple(upstream), True)
+        fresh = tuple(one.clone() for one in upstream)  # the backward pass may overwrite them
+        gradients = captured(tuple(outputs), tuple(self._call.x.values()), fresh, True)
         return [dense(gradient) for gradient in gradients if gradient is not None]
+
+    def _jvp(self, tangents: Tensors) -> list[Tensor]:
+        self._call.restore()
+        return self._call.jvp(self._call.x, tangents)
 
     def backward_repeats(self, nondet_tol: float) -> None:
         upstream = [self._random(y) for y in self._outputs]
@@ -101,7 +106,7 @@ class SideChecks:
 
     def forward_has_types(self) -> None:
         x = self._call.x
-        tangents = self._call.jvp(x, {key: self._random(one) for key, one in x.items()})
+        tangents = self._jvp({key: self._random(one) for key, one in x.items()})
         for k, (y, tangent) in enumerate(zip(self._call.outputs, tangents, strict=True)):
             if tangent.is_complex() != y.is_complex():
                 raise GradcheckError(
@@ -114,8 +119,8 @@ class SideChecks:
         tangents = {key: self._random(one) for key, one in x.items()}
         for key, one in x.items():
             others = {other: tangents[other] for other in x if other != key}
-            with_zero = self._call.jvp(x, others | {key: torch.zeros_like(one)})
-            without = self._call.jvp(x, others)
+            with_zero = self._jvp(others | {key: torch.zeros_like(one)})
+            without = self._jvp(others)
             if others and any(map(partial(_differ, roundings=64), with_zero, without)):
                 raise GradcheckError(
                     f"Mismatch in tangent values between an undefined tangent of input {key} and "
@@ -125,7 +130,7 @@ class SideChecks:
     def forward_batches(self) -> None:
         x = self._call.x
         for key, one in x.items():
-            self._batches(lambda v, key=key: self._call.jvp(x, {key: v}), one, f"input {key}")  # type: ignore[misc]
+            self._batches(lambda v, key=key: self._jvp({key: v}), one, f"input {key}")  # type: ignore[misc]
 
     def _batches(self, derivative: Callable[[Tensor], list[Tensor]], like: Tensor, of: str) -> None:
         vectors = [self._random(like) for _ in range(2)]

@@ -1,24 +1,37 @@
-"""What a forward pass changes besides its output, saved so that it can be put back."""
+"""What a forward or backward pass changes besides its result, saved so that it can be put back."""
 
+import math
 import random
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from operator import is_
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from .._arrays.torch import TORCH, set_versions
+from .._core import Undo
+from .._problem import Saved, overlapping
+
+_LONGEST = 10_000  # a longer container is a data set or a vocabulary, and no state
+_DEEPEST = 6  # containers, one in another
+
+Step = Callable[[], object]
 
 
 class RandomState:
-    """The global generators of Python, NumPy and PyTorch, on the CPU and on these devices."""
+    """The global generators of Python, NumPy and PyTorch, on the CPU and on a module's devices."""
 
-    def __init__(self, devices: Iterable[torch.device]) -> None:
+    def __init__(self, module: nn.Module) -> None:
         self._python, self._numpy = random.getstate(), np.random.get_state()
         self._cpu = torch.get_rng_state()
         self._devices = {
             device: torch.get_device_module(device).get_rng_state(device)
-            for device in set(devices)
+            for device in {one.device for one in (*module.parameters(), *module.buffers())}
             if device.type not in ("cpu", "meta")
         }
 
@@ -30,59 +43,148 @@ class RandomState:
             torch.get_device_module(device).set_rng_state(state, device)
 
 
-class ModuleState:
-    """The mode, the buffers and the generators of one module, without those of its children."""
+class Snapshot:
+    """Tensors, generators and attributes, all of which `undo` puts back.
 
-    def __init__(self, module: nn.Module) -> None:
-        self._module, self._training = module, module.training
-        self._attributes = dict(vars(module))
-        self._buffers = dict(module._buffers.items())
-        self._generators = [
-            (one, one.get_state()) for one in vars(module).values() if type(one) is torch.Generator
+    The values of the tensors that are `moving` are the engine's to save. Lazy layers that are
+    `unready` keep the attributes that they get.
+    """
+
+    def __init__(
+        self, undo: Undo, moving: Sequence[Tensor] = (), unready: Sequence[object] = ()
+    ) -> None:
+        self.saved: list[tuple[Saved, Tensor]] = []
+        self._undo, self._moving, self._unready = undo, moving, set(map(id, unready))
+        self._seen: dict[int, object] = {}
+        self._steps: list[Step] = []
+        self._fixed: list[tuple[Saved, Tensor]] = []  # those that share no memory with `moving`
+        self._versions: dict[Saved, int] = {}
+
+    def add(self, name: str, root: object, room: float = math.inf) -> None:
+        """Saves all that can be reached from `root`: buffers, and `room` bytes of other tensors."""
+        found: list[tuple[str, Tensor]] = []
+        self._visit(name, root, _DEEPEST, found)
+        moving = set(map(id, self._moving))
+        tensors = {name: tensor for name, tensor in found if id(tensor) not in moving}
+        buffers = set(map(id, root.buffers())) if isinstance(root, nn.Module) else set()
+        saved = [
+            *Saved.each(pair for pair in tensors.items() if id(pair[1]) in buffers),
+            *Saved.each((pair for pair in tensors.items() if id(pair[1]) not in buffers), room),
         ]
-        self._values = [
-            (tensor, tensor.data, tensor.data.clone())
-            for tensor in self._buffers.values()
-            if tensor is not None and not nn.parameter.is_lazy(tensor)
+        pairs = [(one, tensors[one.name]) for one in saved]
+        shared = overlapping([tensor for _, tensor in pairs], self._moving)
+        self.saved += pairs
+        self._fixed += [
+            pair for pair, is_shared in zip(pairs, shared, strict=True) if not is_shared
         ]
+        for one in saved:
+            self._undo.push(one.give_back)
 
-    def restore(self) -> None:
-        if self._module.training != self._training:
-            self._module.training = self._training
-        if _ids(self._module._buffers) != _ids(self._buffers):
-            self._rebind_buffers()
-        for generator, state in self._generators:
-            generator.set_state(state)
-        for tensor, memory, saved in self._values:
-            tensor.data = memory  # it may have been replaced or resized
-            if not _is_unchanged(memory, saved):
-                memory.copy_(saved)  # by way of .data, since a graph may have saved the tensor
+    def refresh(self, spare: Collection[Saved] = ()) -> None:
+        """Before a call of f."""
+        for step in self._steps:
+            step()
+        for one, tensor in self._fixed:
+            version = 0 if tensor.is_inference() else tensor._version
+            if one not in spare:
+                one.refresh(is_suspect=self._versions.get(one, version) != version)
+            self._versions[one] = version
 
-    def _rebind_buffers(self) -> None:
-        buffers, attributes = self._module._buffers, vars(self._module)
-        for name in set(buffers.keys()) - self._buffers.keys():
-            del buffers[name]
-        for name, tensor in self._buffers.items():
-            buffers[name] = tensor
-        # A buffer that was replaced is often a cache, and an attribute says how much it holds.
-        attributes.clear()
-        attributes.update(self._attributes)
+    def keep(self, step: Callable[..., object], *arguments: object) -> None:
+        """A step that puts something back, before each call and at the end."""
+        self._steps.append(partial(step, *arguments))
+        self._undo.push(self._steps[-1])
+
+    def _visit(self, name: str, value: Any, depth: int, found: list[tuple[str, Tensor]]) -> None:
+        if (
+            id(value) in self._seen
+            or isinstance(value, str | int | float | type | None)
+            or is_lazy(value)
+        ):
+            return
+        self._seen[id(value)] = value
+        if isinstance(value, nn.Module):
+            depth = _DEEPEST
+            self.keep(_set_mode, value, value.training)
+            for key, one in (
+                *value._parameters.items(),
+                *value._buffers.items(),
+                *value._modules.items(),
+            ):
+                self._visit(f"{name}.{key}", one, depth, found)
+            if isinstance(value, torch.jit.ScriptModule):  # it keeps them outside its __dict__
+                for key, buffer in value._buffers.items():
+                    self.keep(setattr, value, key, buffer)
+        elif isinstance(value, Tensor):
+            found.append((name, value))
+            self._keep_tensor(value)
+        elif isinstance(value, torch.Generator):
+            self.keep(value.set_state, value.get_state())
+        elif type(value) is random.Random:
+            self.keep(value.setstate, value.getstate())
+        elif isinstance(value, np.random.RandomState):
+            self.keep(value.set_state, value.get_state())
+        elif isinstance(value, np.random.Generator):
+            self.keep(setattr, value.bit_generator, "state", value.bit_generator.state)
+        is_owner = isinstance(value, nn.Module | Tensor | torch.optim.Optimizer)
+        contents = vars(value) if is_owner or _holds_tensors(value) else value
+        if (
+            not isinstance(contents, dict | list | tuple | set | deque)
+            or depth == 0
+            or id(value) in self._unready
+        ):
+            return
+        if len(contents) <= _LONGEST:
+            if not isinstance(contents, tuple):
+                self.keep(_refill, contents, _items(contents))
+            items = contents.values() if isinstance(contents, dict) else contents
+            for number, (key, item) in enumerate(list(zip(contents, items, strict=True))):
+                label = key if isinstance(contents, dict) and isinstance(key, str) else number
+                self._visit(f"{name}.{label}", item, depth - 1, found)
+
+    def _keep_tensor(self, tensor: Tensor) -> None:
+        if not tensor.is_inference():
+            self._undo.push(set_versions, [tensor], [tensor._version])
+        if TORCH.bits(tensor) is not None:
+            self.keep(_rebind, tensor, tensor.data)
+        elif tensor.is_sparse and not tensor.requires_grad:
+            self.keep(tensor.data.copy_, tensor.data.clone())
+        if tensor.is_leaf:
+            self._undo.push(tensor.requires_grad_, tensor.requires_grad)
 
 
-def _ids(buffers: Mapping[str, Any]) -> dict[str, int]:
-    return {name: id(tensor) for name, tensor in buffers.items()}
+def _holds_tensors(value: object) -> bool:
+    """Whether it is a plain object with state, such as a cache or a moving average."""
+    if callable(value) or isinstance(value, dict) or type(value) is type(math):
+        return False
+    for one in getattr(value, "__dict__", {}).values():
+        items = one.values() if isinstance(one, dict) else one if isinstance(one, list) else [one]
+        if isinstance(next(iter(items), None), Tensor):
+            return True
+    return False
 
 
-@contextmanager
-def unshared(module: nn.Module) -> Iterator[None]:
-    """Stands copies in for the parameters that other processes can see."""
-    with ExitStack() as stack:
-        for parameter in module.parameters():
-            if not nn.parameter.is_lazy(parameter) and parameter.is_cpu and parameter.is_shared():
-                stack.callback(setattr, parameter, "data", parameter.data)
-                parameter.data = parameter.data.clone()
-        yield
+def _items(container: Any) -> list[object]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
-def _is_unchanged(tensor: Tensor, saved: Tensor) -> bool:
-    return tensor.layout is torch.strided and torch.equal(tensor, saved)
+def _refill(container: Any, items: list[object]) -> None:
+    now = _items(container) if container else []
+    if len(now) == len(items) and all(map(is_, now, items)):
+        return
+    container.clear()
+    if isinstance(container, dict):
+        for key, value in zip(items, items[len(items) // 2 :], strict=False):
+            container[key] = value
+    else:
+        (container.update if isinstance(container, set) else container.extend)(items)
+
+
+def _set_mode(module: nn.Module, training: bool) -> None:
+    if module.training != training:
+        module.training = training
+
+
+def _rebind(tensor: Tensor, memory: Tensor) -> None:
+    if not tensor.is_set_to(memory) or tensor.dtype != memory.dtype:
+        tensor.data = memory

@@ -4,8 +4,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstring>
+#include <numbers>
 #include <stdexcept>
 
+#include "engine/reporting/text.hpp"
 #include "toolkit/layout.hpp"
 
 namespace gradcheck {
@@ -19,6 +22,9 @@ constexpr Index sample_size = 128;
 
 // Audits come after 1, 5, 21 ... calls, so their cost vanishes beside that of the calls.
 constexpr Index audit_spacing = 4;
+
+// The entries that are watched in an array that is too large to guard.
+constexpr Index sentinel_count = 64;
 
 void measure_scale(Leaf& leaf) {
   const Operand x{&leaf.variable->x, leaf.selection.lattice()};
@@ -111,6 +117,42 @@ void make_room(Leaf& leaf, Index size) {
   leaf.saved = Array::packed(leaf.storage.get(), x.dtype, {size}, x.device);
 }
 
+// Multiples of the golden ratio spread evenly, and fall in step with no axis.
+std::vector<double> read_sentinels(const Leaf& leaf) {
+  const Array& work = leaf.variable->work;
+  std::vector<double> values(sentinel_count);
+  for (Index i = 0; i < sentinel_count; ++i) {
+    const auto position = static_cast<Index>(std::fmod(i * std::numbers::phi, 1) * work.size());
+    leaf.backend().read({&work}, {position, position + 1}, &values[i]);
+  }
+  return values;
+}
+
+// To be called when all that is guarded has been put back.
+void refuse_damage(const Leaf& leaf) {
+  const std::vector<double> now = read_sentinels(leaf);
+  Index changed = 0;
+  for (Index i = 0; i < sentinel_count; ++i) {
+    changed += std::memcmp(&now[i], &leaf.sentinels[i], sizeof(double)) != 0;
+  }
+  if (changed == 0) return;
+  throw Abort{std::make_exception_ptr(
+      std::runtime_error("f or the claim overwrote " + leaf.variable->name +
+                         " outside the entries that are being checked: " + count(changed) + " of " +
+                         count(sentinel_count) +
+                         " sampled entries changed. It is too large to "
+                         "be saved whole, so they stay changed. Make f work on a copy of it."))};
+}
+
+// Only a GPU that has faulted fails here. Its memory is lost, and all later calls say so.
+template <class Pass>
+void unless_faulted(Pass pass) noexcept {
+  try {
+    pass();
+  } catch (const std::runtime_error&) {
+  }
+}
+
 struct Guarded {
   Operand work, origin;
   Interval entries;
@@ -151,17 +193,48 @@ Workspace::Workspace(const Problem& problem, std::optional<Index> max_memory,
   }
   for (Leaf& leaf : leaves_) {
     const Variable& variable = *leaf.variable;
-    const Index size = variable.x.size();
-    if (variable.access == Access::copy) {
-      copy(leaf, {&variable.work}, {&variable.x}, {0, size});
-      leaf.guards_all = true;
-    } else if (variable.access == Access::in_place && size <= small_array) {
-      make_room(leaf, size);
-      copy(leaf, {&leaf.saved}, {&variable.x}, {0, size});
-      leaf.guards_all = true;
-    }
+    if (variable.access != Access::copy) continue;
+    copy(leaf, {&variable.work}, {&variable.x}, {0, variable.x.size()});
+    leaf.guards_all = true;
   }
+  guard(problem.count_outside ? guard_bytes : 0);  // otherwise no cost may follow an array's size
   plan_parts(max_memory);
+}
+
+Workspace::~Workspace() {
+  release();
+  for (const Leaf& leaf : leaves_) {
+    if (leaf.variable->access != Access::in_place || !leaf.guards_all) continue;
+    // Pages that were not written may be shared, as after a fork, and are best left so.
+    const Guarded all = guarded(leaf);
+    unless_faulted([&] {
+      if (!leaf.backend().equal(all.work, all.origin, all.entries))
+        leaf.backend().copy(all.work, all.origin, all.entries);
+    });
+  }
+}
+
+void Workspace::guard(Index room) {
+  std::vector<Leaf*> borrowed;
+  for (Leaf& leaf : leaves_) {
+    if (leaf.variable->access == Access::in_place) borrowed.push_back(&leaf);
+  }
+  // An array that is checked whole is saved anyway while its part is held.
+  std::ranges::stable_sort(borrowed, {}, [](const Leaf* leaf) {
+    return std::pair(leaf->selection.is_whole(), leaf->variable->x.size());
+  });
+  for (Leaf* leaf : borrowed) {
+    const Array& x = leaf->variable->x;
+    const Index size = x.size(), bytes = size > small_array ? size * item_size(x.dtype) : 0;
+    if (bytes > room) {
+      leaf->sentinels = read_sentinels(*leaf);
+      continue;
+    }
+    room -= bytes;
+    make_room(*leaf, size);
+    copy(*leaf, {&leaf->saved}, {&x}, {0, size});
+    leaf->guards_all = true;
+  }
 }
 
 void Workspace::plan_parts(std::optional<Index> max_memory) {
@@ -198,12 +271,7 @@ void Workspace::copy(const Leaf& leaf, const Operand& to, const Operand& from,
 void Workspace::release() noexcept {
   for (Leaf& leaf : leaves_) {
     if (leaf.variable->access == Access::in_place) {
-      const auto [work, origin, entries] = guarded(leaf);
-      try {
-        leaf.backend().copy(work, origin, entries);
-      } catch (const std::runtime_error&) {
-        // Only a GPU that has faulted fails here. Its memory is lost, and all later calls say so.
-      }
+      unless_faulted([&] { leaf.backend().copy(leaf.work(), leaf.origin(), leaf.held); });
     } else if (leaf.variable->access == Access::mapped && leaf.held.size() > 0) {
       drop_pages(leaf.variable->work);
       drop_pages(leaf.variable->x);
@@ -216,6 +284,7 @@ void Workspace::release() noexcept {
 void Workspace::hold(const Region& part) {
   if (part == held_) return;
   if (!held_.empty()) {
+    if (has_sentinels_) audit();  // or else damage would be saved as the truth
     for_each_piece(std::exchange(moved_, {}), [&](std::size_t i, Interval entries) {
       const Leaf& leaf = leaves_[i];
       if (leaf.variable->access == Access::copy) copy(leaf, leaf.work(), leaf.origin(), entries);
@@ -230,6 +299,9 @@ void Workspace::hold(const Region& part) {
       copy(leaf, {&leaf.saved, {}, entries.begin}, leaf.work(), entries);
     }
     leaf.held = entries;  // only now, or an interrupt would restore from a half-made copy
+  });
+  has_sentinels_ = std::ranges::any_of(leaves_, [](const Leaf& leaf) {
+    return !leaf.sentinels.empty() && leaf.held.size() < leaf.variable->x.size();
   });
   guards_only_held_ = std::ranges::all_of(leaves_, [](const Leaf& leaf) {
     const bool resets_all = leaf.guards_all || (leaf.variable->access == Access::mapped);
@@ -292,6 +364,7 @@ void Workspace::reset() {
 }
 
 void Workspace::open(const Region& region) {
+  if (has_sentinels_ && loans_ > audited_ * audit_spacing) audit();
   const bool rewrites_everything = guards_only_held_ && region == held_;
   if (!rewrites_everything) {
     if (overwritten_) {
@@ -317,6 +390,9 @@ bool Workspace::audit() {
   }
   if (!intact) reset();
   overwritten_ |= !intact;
+  for (const Leaf& leaf : leaves_) {
+    if (!leaf.sentinels.empty()) refuse_damage(leaf);
+  }
   return !intact;
 }
 

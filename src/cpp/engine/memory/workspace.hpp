@@ -28,6 +28,9 @@ struct Leaf {
   Array saved{};    // their true values, if the leaf is perturbed in place
   Buffer storage{};
 
+  // Of an in-place array that is not guarded whole, a sample: what was there at the start.
+  std::vector<double> sentinels{};
+
   Operand origin() const;
   Operand work() const { return {&variable->work, selection.lattice()}; }
   Backend& backend() const { return backend_for(variable->work); }
@@ -39,7 +42,7 @@ class Workspace {
   Workspace(const Workspace&) = delete;
 
   // The scope guard: the caller's memory gets its bits back on every way out.
-  ~Workspace() { release(); }
+  ~Workspace();
 
   const std::vector<Leaf>& leaves() const { return leaves_; }
   std::size_t leaf_at(Index ordinal) const;
@@ -96,11 +99,12 @@ class Workspace {
   // few calls and ever more rarely later; once seen, everything is copied before each call.
   void lend() { ++loans_; }
 
-  // Settles, and looks now. True if x was found overwritten.
+  // Settles, and looks now. True if x was found overwritten. Throws Abort if it cannot be put back.
   bool audit();
   bool is_overwritten() const { return overwritten_; }
 
  private:
+  void guard(Index room);
   void plan_parts(std::optional<Index> max_memory);
   void copy(const Leaf& leaf, const Operand& to, const Operand& from, Interval entries) const;
   void put_back(const Region& region);
@@ -110,7 +114,7 @@ class Workspace {
   std::vector<Interval> addresses_;  // of the work arrays, with both ends ascending
   std::vector<Region> parts_;
   Region held_, moved_;
-  bool guards_only_held_ = false, is_on_devices_ = true;
+  bool guards_only_held_ = false, has_sentinels_ = false, is_on_devices_ = true;
   std::function<void()> poll_;
   Index loans_ = 0, audited_ = 0;
   bool overwritten_ = false;

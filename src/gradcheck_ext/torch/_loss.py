@@ -1,0 +1,124 @@
+"""`loss(module)` as a function of the module's parameters alone."""
+
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import _global_optimizer_pre_hooks
+
+from .._arrays.torch import TORCH, dense
+from .._claims import Undecidable
+from .._claims.torch.backward import set_gradients_aside
+from .._core import GUARD_BYTES, Undo
+from .._problem import PyTree, Saved, Stateful, flatten
+from ._alterations import TrueLookups
+from ._state import RandomState, Snapshot
+
+T = TypeVar("T")
+
+_ROOM = 1 << 29  # bytes that are saved of the tensors that are neither checked nor buffers
+
+
+class ModuleLoss(Stateful):
+    """Every call starts from the state that the module has now, and `undo` goes back to it."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        loss: Callable[..., PyTree],
+        undo: Undo,
+        checked: Mapping[str, Tensor],
+        rows: Mapping[str, object],
+        random: RandomState,
+    ) -> None:
+        self._module, self._loss, self._checked, self._rows = module, loss, checked, rows
+        self._random, self._has_claimed, self.calls = random, False, 0
+        tensors = [*module.parameters(), *module.buffers()]
+        set_gradients_aside((p for p in module.parameters() if not nn.parameter.is_lazy(p)), undo)
+        self.snapshot = Snapshot(undo, list(checked.values()))
+        self.snapshot.add("module", module, _ROOM)
+        self.snapshot.keep(random.restore)
+
+        def save_optimizer(optimizer: torch.optim.Optimizer, *_: object) -> None:
+            stepped = {id(one) for group in optimizer.param_groups for one in group["params"]}
+            if not stepped.isdisjoint(map(id, tensors)):
+                self.snapshot.add("the optimizer", optimizer)
+
+        # The public way to add the hook returns its handle too late for an interrupt.
+        undo.push(_global_optimizer_pre_hooks.pop, id(self), None)
+        _global_optimizer_pre_hooks[id(self)] = save_optimizer
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """An executor's worker has its own copy of the module, which nobody needs back."""
+        return _on_worker, (self._module, self._loss, self._checked, self._random)
+
+    def __call__(self, _: object, *args: object, **kwargs: object) -> PyTree:
+        self.snapshot.refresh()
+        self._arguments = args, kwargs
+        result = self._evaluate()
+        self._result = None if self._has_claimed else result
+        return result
+
+    def _evaluate(self) -> PyTree:
+        self.calls += 1
+        with Undo() as undo:
+            undo.push(_pop_modes_to, torch._C._len_torch_function_stack())
+            torch._C._push_on_torch_function_stack(TrueLookups())
+            try:
+                return self._loss(self._module, *self._arguments[0], **self._arguments[1])
+            except KeyboardInterrupt as interrupt:
+                # PyTorch lifts a mode inside a generator, which pushes it again when it is freed.
+                traceback.clear_frames(interrupt.__traceback__)
+                raise
+
+    def around_claim(self, claim: Callable[[], T]) -> T:
+        before, self._has_claimed = self._checksums(), True
+        untouched = [pair for pair in self.snapshot.saved if not pair[0].has_changed()]
+        result = claim()
+        moved = {one: tensor for one, tensor in untouched if one.has_changed()}
+        stepped = [
+            f"module.{name}" for name, now in self._checksums().items() if now != before[name]
+        ]
+        stepped += [one.name for one, tensor in moved.items() if isinstance(tensor, nn.Parameter)]
+        if not stepped and moved and self._depends_on(list(moved)):
+            stepped = [one.name for one in moved]
+        if stepped:
+            raise Undecidable(
+                f"the backward pass changes {stepped[0]} itself, as a fused optimizer does, so there "
+                "is no gradient to judge. The step was undone. Switch it off for the check."
+            )
+        return result
+
+    def _checksums(self) -> dict[str, int]:
+        """With rows=, the cost must not follow the size of a large table."""
+        sums = {}
+        for name, tensor in self._checked.items():
+            bits = TORCH.bits(tensor)
+            if name in self._rows and tensor.nbytes > GUARD_BYTES:
+                bits = bits[self._rows[name]]
+            sums[name] = 0 if bits is None else int(bits.sum())
+        return sums
+
+    def _depends_on(self, changes: list[Saved]) -> bool:
+        """Whether the loss reads what the backward pass changed, as it does not a statistic."""
+        before = [one.clone() for one in _tensors(self._result)]
+        self.snapshot.refresh(spare=changes)
+        pairs = zip(before, _tensors(self._evaluate()), strict=True)
+        return not all(torch.allclose(a, b, 0, 0, equal_nan=True) for a, b in pairs)
+
+
+def _on_worker(module: nn.Module, loss: Any, checked: Any, random: RandomState) -> ModuleLoss:
+    with Undo() as undo:
+        return ModuleLoss(module, loss, undo, checked, {}, random)
+
+
+def _tensors(result: PyTree) -> list[Tensor]:
+    leaves = flatten(result, "the loss").leaves
+    return [dense(one.detach()) for one in leaves if isinstance(one, Tensor)]
+
+
+def _pop_modes_to(depth: int) -> None:
+    while torch._C._len_torch_function_stack() > depth:
+        torch._C._pop_torch_function_stack()
