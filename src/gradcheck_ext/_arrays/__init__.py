@@ -15,27 +15,3 @@ from .host import (
     plain,
 )
 from .via_cpu import exec_via_cpu
-
-__all__ = [
-    "BFLOAT16_BITS",
-    "NUMPY",
-    "Array",
-    "DType",
-    "DeviceArray",
-    "Framework",
-    "Indices",
-    "Values",
-    "cast",
-    "computable",
-    "exec_via_cpu",
-    "floats_of",
-    "framework_of",
-    "is_inexact",
-    "is_plain",
-    "is_vector",
-    "mutable_on_device",
-    "on_host",
-    "plain",
-    "resident",
-    "to_numpy",
-]

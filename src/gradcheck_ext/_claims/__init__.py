@@ -4,17 +4,3 @@ from .claim import Claim, Derived, Dispatcher, Progress, Undecidable
 from .engine import examine, problem_of, run
 from .forms import Forms, autodiff_of
 from .gradients import RowSparse
-
-__all__ = [
-    "Claim",
-    "Derived",
-    "Dispatcher",
-    "Forms",
-    "Progress",
-    "RowSparse",
-    "Undecidable",
-    "autodiff_of",
-    "examine",
-    "problem_of",
-    "run",
-]

@@ -3,5 +3,3 @@
 from .check import GradientError, assert_gradient, check
 from .checkgrad import checkgrad
 from .numerical import numerical_gradient
-
-__all__ = ["GradientError", "assert_gradient", "check", "checkgrad", "numerical_gradient"]

@@ -10,32 +10,3 @@ from .policies import Exhaustive, Largest, Policy, Sample, Sweep, engine_options
 from .saved import Overwritten, Saved, overlapping
 from .trees import PyTree, align, flatten
 from .turns import take_turn
-
-__all__ = [
-    "Call",
-    "Exhaustive",
-    "Function",
-    "Inputs",
-    "Largest",
-    "Native",
-    "Overwritten",
-    "Policy",
-    "PyTree",
-    "Recipe",
-    "Sample",
-    "Saved",
-    "Stateful",
-    "Sweep",
-    "Variable",
-    "align",
-    "as_indices",
-    "engine_options",
-    "flatten",
-    "label",
-    "native",
-    "one_loss",
-    "overlapping",
-    "take_turn",
-    "upstream_for",
-    "whole_number",
-]

@@ -117,7 +117,7 @@ class Function:
             return [call.apply(call.f, x())]
 
         def result(example: object) -> PyTree:
-            self.inputs.refresh_constants()
+            self.inputs.constants.refresh()
             return call.apply(call.f, x(), example)
 
         return self.guard.map(result, call.examples, recorded=True)

@@ -9,7 +9,6 @@ import numpy as np
 from .._arrays import (
     NUMPY,
     DeviceArray,
-    Framework,
     Indices,
     Values,
     framework_of,
@@ -19,8 +18,9 @@ from .._arrays import (
 from .._core import GUARD_BYTES, Access, Description, Discovery, Undo, Variable, find_overlap, label
 from .._storage import SMALL_ARRAY, Memory
 from .arguments import whole_number
+from .constants import Constants
 from .indices import chosen_leaves, per_leaf
-from .saved import Saved, is_writable
+from .saved import borrow
 from .trees import PyTree, flatten
 from .turns import take_turn
 
@@ -63,10 +63,8 @@ class Inputs:
         guard_bytes: int = GUARD_BYTES,
     ) -> None:
         self.tree, self.guard_bytes = flatten(x, "x"), guard_bytes
-        self.notes: list[str] = []
         self._lenders: list[tuple[int, Callable[[], object]]] = []
         self._writers: list[Callable[[], object]] = []
-        self._constants: list[Saved] = []
         if inplace and undo:
             take_turn(self.tree.leaves, undo)
 
@@ -95,8 +93,12 @@ class Inputs:
                 self._copy(one)
         if borrowed:
             self._borrow(borrowed, undo or Undo())
-        if self.undifferentiated:
-            self._pass_through(self.undifferentiated, inplace, undo or Undo())
+        self.constants = Constants(self.tree, self.undifferentiated)
+        self.notes = self.constants.notes
+        if inplace:
+            self.constants.borrow(undo or Undo(), guard_bytes)
+        else:
+            self._given = self.constants.copy(self._given, self.memory)
 
     def _describe(self, number: int) -> Description | None:
         leaf = self.tree.leaves[number]
@@ -131,50 +133,20 @@ class Inputs:
                 self._lenders.append((number, lend))
 
     def _borrow(self, variables: list[Variable], undo: Undo) -> None:
-        written = [one for one in self.variables if one.access == Access.IN_PLACE] + variables
-        _refuse_overlap(
-            written, [one.framework.on_device(self.leaf_of(one)) or one.x for one in written]
-        )
         for one in variables:
+            one.access = Access.IN_PLACE
             if isinstance(one.x, np.ndarray):
                 self.memory.will_write(one.x, one.rows, one.name)
-                one.x = one.work = plain(one.x)
-            one.access = Access.IN_PLACE
+        written = [one for one in self.variables if one.access == Access.IN_PLACE]
+        _refuse_overlap(written, [v.framework.on_device(self.leaf_of(v)) or v.x for v in written])
+        for one in variables:
+            one.x = one.work = plain(one.x) if isinstance(one.x, np.ndarray) else one.x
             for number in one.leaves:
                 self._given[number] = self.tree.leaves[number]
             if write := one.framework.writer(one.x, self.leaf_of(one)):
                 self._writers.append(write)
-        leaves = [self.tree.leaves[number] for one in variables for number in one.leaves]
-        _save_metadata(leaves, undo)
+        borrow([self.tree.leaves[number] for one in variables for number in one.leaves], undo)
         undo.push(self.write_through)
-
-    def _pass_through(self, numbers: list[int], inplace: bool, undo: Undo) -> None:
-        """Integer arrays are not differentiated, but f may write to them as to any other."""
-        arrays: dict[int, tuple[str, Any]] = {}
-        for number in numbers:
-            leaf, name = self.tree.leaves[number], label("x", self.tree.paths[number])
-            if is_writable(framework_of(leaf).bits(leaf)):
-                arrays.setdefault(id(leaf), (name, leaf))
-            elif _hides_floats(leaf):
-                self.notes.append(
-                    f"{name} is a {type(leaf).__name__}, whose arrays were not checked; hold them "
-                    "in a dict or a dataclass."
-                )
-        if inplace:
-            _save_metadata([leaf for _, leaf in arrays.values()], undo)
-            self._constants = Saved.each(arrays.values(), self.guard_bytes)
-            for saved in self._constants:
-                undo.push(saved.give_back)
-            return
-        copies = {}
-        for key, (name, leaf) in arrays.items():
-            framework = framework_of(leaf)
-            mapped = self.memory.map_instead(leaf, name)
-            copies[key] = mapped[1] if mapped else framework.copy(leaf)
-            bits, original = framework.bits(copies[key]), framework.bits(leaf)
-            self._constants.append(Saved(name, bits, 0, original))
-        for number in numbers:
-            self._given[number] = copies.get(id(self._given[number]), self._given[number])
 
     def _select(self, wrt: object, rows: object, cols: object) -> None:
         owners = {number: one for one in self.variables for number in one.leaves}
@@ -218,7 +190,7 @@ class Inputs:
 
     def current_leaves(self) -> list[Any]:
         self.write_through()
-        self.refresh_constants()
+        self.constants.refresh()
         for number, lend in self._lenders:
             self._given[number] = lend()
         return self._given
@@ -227,10 +199,6 @@ class Inputs:
         """Makes what the engine has written known to the caller's own arrays."""
         for write in self._writers:
             write()
-
-    def refresh_constants(self) -> None:
-        for saved in self._constants:
-            saved.refresh()
 
     def shaped_like_x(self, arrays: Sequence[Values | None]) -> PyTree:
         """One array for each variable, in the structure and the types of x; None elsewhere."""
@@ -254,20 +222,6 @@ def _nothing_to_differentiate(x: PyTree) -> Exception:
         f"there is nothing to differentiate: x ({kind}) holds no float or complex "
         "values; integers pass through, so write 3.0 for 3, or use astype(float)"
     )
-
-
-def _hides_floats(leaf: object) -> bool:
-    attributes = getattr(leaf, "__dict__", {}).values()
-    arrays = (one for one in attributes if hasattr(type(one), "__dlpack__"))
-    return not hasattr(leaf, "shape") and any("float" in str(one.dtype) for one in arrays)
-
-
-def _save_metadata(leaves: list[Any], undo: Undo) -> None:
-    by_framework: dict[Framework, list[Any]] = {}
-    for leaf in leaves:
-        by_framework.setdefault(framework_of(leaf), []).append(leaf)
-    for framework, own in by_framework.items():
-        framework.borrow(own, undo)
 
 
 def _refuse_overlap(variables: list[Variable], places: list[Values]) -> None:

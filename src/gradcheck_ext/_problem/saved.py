@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Values, framework_of
-from .._core import enclosing_blocks
+from .._core import Undo, enclosing_blocks
 
 _SMALL = 1 << 19  # bytes that are always saved, and compared before every call
 _SAMPLE = 256  # entries that are watched in an array that is too large to save
@@ -20,6 +20,12 @@ class Overwritten(BaseException):
 
 def is_writable(bits: object) -> bool:
     return bits.flags.writeable if isinstance(bits, np.ndarray) else bits is not None
+
+
+def borrow(leaves: Sequence[object], undo: Undo) -> None:
+    """Saves all but the values of leaves that f is handed as they are."""
+    for framework in set(map(framework_of, leaves)):
+        framework.borrow([leaf for leaf in leaves if framework_of(leaf) is framework], undo)
 
 
 def overlapping(leaves: Sequence[object], others: Sequence[object]) -> list[bool]:

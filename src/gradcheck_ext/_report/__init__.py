@@ -8,8 +8,6 @@ from .data import Finding, Path, ReportData, Status
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["Finding", "Path", "Report", "Status"]
-
 
 class Report(ReportData):
     """True for a pass alone. Print it for a summary; docs/reports.md explains each field."""

@@ -4,14 +4,3 @@ from .files import READERS, load
 from .holes import LEAST_BYTES, nonzero_rows
 from .mapped import Extent, Mappings
 from .memory import SMALL_ARRAY, Memory
-
-__all__ = [
-    "LEAST_BYTES",
-    "READERS",
-    "SMALL_ARRAY",
-    "Extent",
-    "Mappings",
-    "Memory",
-    "load",
-    "nonzero_rows",
-]
