@@ -1,3 +1,4 @@
+import html
 import json
 import pickle
 
@@ -45,8 +46,8 @@ def test_json_is_strict_and_versioned(fault):
 
 
 def test_names_stay_text_in_html():
-    html = check(0.5)._repr_html_()
-    assert "&lt;script&gt;" in html and "<script>" not in html
+    page = check(0.5)._repr_html_()
+    assert "&lt;script&gt;" in page and "<script>" not in page
 
 
 @pytest.mark.parametrize("fault", [0, 0.5, np.nan])
@@ -62,3 +63,27 @@ def test_the_plot_can_be_drawn(fault, tmp_path):
 def test_a_numpy_integer_key_is_a_number_in_json():
     report = gx.check(lambda p: p[3].sum(), {np.int64(3): np.ones(2)}, {3: np.zeros(2)})
     assert json.loads(report.to_json())["findings"][0]["path"] == [3]
+
+
+def test_json_has_every_field_with_the_same_nesting():
+    report = check(0)
+    data = json.loads(report.to_json())
+    assert (data["error_bound"], data["method"]) == (report.error_bound, report.method)
+    assert data["coverage"] == {"examined": 12, "total": 12, "nonzero_outside": 0}
+    assert data["arrays"][0].keys() == {
+        *("path", "name", "shape", "status", "resolution", "coverage", "error_bound", "constant")
+    }
+
+
+@pytest.mark.parametrize("protocol", [0, pickle.HIGHEST_PROTOCOL])
+def test_a_pickled_report_is_equal_and_reads_the_same(protocol):
+    report = check(0.5)
+    copy = pickle.loads(pickle.dumps(report, protocol))
+    assert copy == report != check(0.25)
+    assert (str(copy), copy.findings, copy.cause) == (str(report), report.findings, report.cause)
+
+
+def test_html_says_what_the_text_says():
+    report = check(0)
+    for line in str(report).removeprefix("PASS: ").splitlines():
+        assert line.strip() in html.unescape(report._repr_html_())

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -142,3 +143,81 @@ def test_numerical_gradient_puts_x_back(x):
     with contextlib.suppress(KeyboardInterrupt):
         gx.numerical_gradient(f, x, inplace=True)
     assert x.tobytes() == before
+
+
+def halving(x, *_):
+    x *= 0.5
+    return loss(x[:3])
+
+
+def gradient_of_halving(x):
+    return gx.RowSparse(range(3), 0.5 * np.cos(0.5 * x[:3]))
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [{"rows": [1, 2]}, {"cols": [1]}, {"examples": [0, 1]}, {"max_memory": 500_000}],
+    ids=str,
+)
+def test_what_f_writes_outside_the_checked_entries_is_put_back(rng, keywords):
+    x = rng.normal(size=(20_000, 10))
+    before = x.tobytes()
+    assert gx.check(halving, x, gradient_of_halving(x), inplace=True, **keywords)
+    assert x.tobytes() == before
+
+
+def test_an_array_of_64_mib_outside_wrt_is_put_back():
+    def f(x):
+        x["table"][-1] += 1
+        return loss(x["w"]) * x["table"][-1]
+
+    x = {"w": np.ones(3), "table": np.zeros(2**23)}
+    assert gx.check(f, x, {"w": np.cos(x["w"])}, wrt="w", inplace=True)
+    assert not x["table"].any()
+
+
+@pytest.mark.parametrize("entry", [gx.check, gx.numerical_gradient])
+@pytest.mark.parametrize("keywords", [{}, {"examples": [0, 1, 2]}], ids=str)
+def test_beyond_that_size_the_check_stops_and_says_what_changed(entry, keywords):
+    x, calls = np.ones((2**20 + 1, 8)), []
+    claim = [gradient_of_halving(x)] if entry is gx.check else []
+    with pytest.raises(RuntimeError, match=r"overwrote x.*stay changed"):
+        entry(
+            lambda *a: calls.append(1) or halving(*a), x, *claim, rows=[1], inplace=True, **keywords
+        )
+    assert len(calls) <= 2 and (x[1] == 1).all()
+
+
+def test_views_are_refused_in_place_just_if_they_share_an_entry(rng):
+    table = rng.normal(size=(7, 6, 5))
+
+    def random_view():
+        ends = [np.sort(rng.choice(n + 1, 2, replace=False)) for n in table.shape]
+        view = table[tuple(slice(*pair, rng.integers(1, 4)) for pair in ends)]
+        return view[::-1].transpose(rng.permutation(3)) if rng.random() < 0.5 else view
+
+    refused = 0
+    for _ in range(500):
+        x = [random_view() for _ in range(3)]
+        shares = any(np.shares_memory(a, b) for a, b in itertools.combinations(x, 2))
+        if len({(one.ctypes.data, one.shape, one.strides) for one in x}) == 3:
+            try:
+                gx.check(lambda x: x[0].sum(), x, [None] * 3, inplace=True, max_evals=1)
+            except ValueError as error:
+                assert shares and "views of the same memory" in str(error)
+                refused += 1
+            else:
+                assert not shares
+    assert 50 < refused < 450
+
+
+def test_small_leaves_cost_no_python_calls_of_their_own(rng):
+    x, calls = [rng.normal(size=3) for _ in range(2000)], itertools.count()
+    grad = [np.cos(one) for one in x]
+    gx.check(lambda x: loss(x[0]), x[:1], grad[:1])  # imports what is needed
+    sys.setprofile(lambda frame, event, _: event == "call" and next(calls))
+    try:
+        report = gx.check(lambda x: loss(np.concatenate(x)), x, grad)
+    finally:
+        sys.setprofile(None)
+    assert report and next(calls) < 1.5 * len(x)

@@ -23,6 +23,7 @@ _CHECKABLE: dict[torch.dtype, DType] = {
 }
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
+_SMALL = 1 << 16  # entries that cost nothing to copy
 _FAR = 1 << 30  # a version that training does not reach
 _checks = count()
 
@@ -36,12 +37,17 @@ def dense(tensor: Tensor) -> Tensor:
 
 
 def clone_like(values: Tensor, like: Tensor) -> Tensor:
-    """A copy on the device of `like`, which keeps its gaps as `clone` does not."""
-    strides = with_gaps(like.shape, like.stride(), room=max(4 * like.numel(), 1 << 16))
-    if strides is None or like.is_contiguous():
-        return values.to(like.device, copy=True)
-    memory = torch.zeros(span(like.shape, strides), dtype=values.dtype, device=like.device)
-    return memory.as_strided(like.shape, strides).detach().copy_(values)
+    """A copy with the device, class and attributes of `like`, and the gaps that `clone` closes."""
+    strides = with_gaps(like.shape, like.stride(), room=max(4 * like.numel(), _SMALL))
+    offset = min(like.storage_offset(), 64 + like.storage_offset() % 64)  # aligned as it was
+    if strides is None:
+        copy = values.to(like.device, copy=True)
+    else:
+        memory = values.new_zeros(offset + span(like.shape, strides), device=like.device)
+        copy = memory.as_strided(like.shape, strides, offset).detach().copy_(values)
+    copy = copy if type(copy) is type(like) else copy.as_subclass(type(like))
+    vars(copy).update(vars(like))
+    return copy
 
 
 def versions_of(tensors: Sequence[Tensor]) -> list[int]:
@@ -119,7 +125,8 @@ class Torch(Framework):
         with torch._C._InferenceMode(False):
             memory = _wrap(work)
         has_gaps = not leaf.is_contiguous() and memory.stride() != leaf.stride()
-        is_moved = not leaf.is_cpu and (memory.is_cpu or has_gaps)
+        has_offset = leaf.storage_offset() != 0 and leaf.numel() <= _SMALL
+        is_moved = has_offset or (not leaf.is_cpu and (memory.is_cpu or has_gaps))
         kind, requires_grad, attributes = type(leaf), leaf.requires_grad, vars(leaf)
 
         def lend() -> Tensor:
@@ -178,9 +185,7 @@ class Torch(Framework):
 
     def copy(self, leaf: Tensor) -> Tensor:
         with torch._C._InferenceMode(False):  # autograd may have to save it
-            tensor = clone_like(leaf.detach(), leaf)
-        vars(tensor).update(vars(leaf))
-        return tensor
+            return clone_like(leaf.detach(), leaf)
 
     def on_device(self, leaf: Tensor) -> DeviceArray | None:
         if _is_on_host(leaf) or leaf.layout is not torch.strided:

@@ -17,6 +17,8 @@ PyTree: TypeAlias = Any  # the user's numbers and arrays, in any nesting of cont
 
 MAX_DEPTH = 100
 
+_PLAIN = (int, float, complex, np.generic, list)  # a list that is a leaf is one of numbers
+
 
 class Tree(NamedTuple):
     paths: Sequence[Path]
@@ -28,7 +30,7 @@ class Tree(NamedTuple):
         """The leaves that are plain numbers inside a dataclass, such as an eps."""
         if self.spec is None or not DATACLASSES:
             return set()
-        plain = [k for k, leaf in enumerate(self.leaves) if np.isscalar(leaf) or is_vector(leaf)]
+        plain = [k for k, leaf in enumerate(self.leaves) if isinstance(leaf, _PLAIN)]
         routes = self.spec.accessors() if plain else []
         return {k for k in plain if any(step.type in DATACLASSES for step in routes[k])}
 
