@@ -19,6 +19,21 @@ Gradient to_gradient(py::handle claim, const Buffer& owner) {
   return gradient;
 }
 
+// Ctrl-C, an exit and a lack of memory say nothing about the domain of f, or the types it takes.
+[[noreturn]] void rethrow(const py::error_already_set& error) {
+  if (error.matches(PyExc_Exception) && !error.matches(PyExc_MemoryError)) throw error;
+  throw Abort{std::make_exception_ptr(error)};
+}
+
+template <class... Args>
+py::object call_back(const py::object& function, const Args&... args) {
+  try {
+    return function(args...);
+  } catch (const py::error_already_set& error) {
+    rethrow(error);
+  }
+}
+
 // The GIL is held throughout: every few microseconds to milliseconds the engine is back in Python,
 // where other threads get their turn.
 class PythonModel final : public Model {
@@ -39,13 +54,7 @@ class PythonModel final : public Model {
 
   std::span<const Array> call(const py::object& f) {
     PyObject* result = PyObject_CallNoArgs(f.ptr());
-    if (!result) {
-      // Ctrl-C, an exit and a lack of memory say nothing about the domain of f.
-      const bool ordinary =
-          PyErr_ExceptionMatches(PyExc_Exception) && !PyErr_ExceptionMatches(PyExc_MemoryError);
-      if (ordinary) throw py::error_already_set();
-      throw Abort{std::make_exception_ptr(py::error_already_set())};
-    }
+    if (!result) rethrow(py::error_already_set());
     result_ = py::reinterpret_steal<py::object>(result);
     if (std::exchange(has_evaluated_, true)) {
       if (py::type::handle_of(result_).is(float32_)) {
@@ -57,22 +66,28 @@ class PythonModel final : public Model {
         return {&double_view_, 1};
       }
     }
-    take_outputs(flatten_(result_));
+    take_outputs(call_back(flatten_, result_));
     return outputs_;
   }
 
   std::vector<Gradient> pull_back(std::span<const Array> upstream, bool scatter) override {
     py::list weights;
     for (const Array& array : upstream) weights.append(view_of(array));
-    const auto claims = std::make_shared<py::list>(callbacks_.attr("pull_back")(weights, scatter));
+    const auto claims =
+        std::make_shared<py::list>(call_back(callbacks_.attr("pull_back"), weights, scatter));
     std::vector<Gradient> gradients;
     for (py::handle claim : *claims) gradients.push_back(to_gradient(claim, claims));
     return gradients;
   }
 
   std::span<const Array> push_forward() override {
-    take_outputs(callbacks_.attr("push_forward")());
+    take_outputs(call_back(callbacks_.attr("push_forward")));
     return outputs_;
+  }
+
+  std::optional<Counterpart> widened(DType dtype) override { return counterpart("widened", dtype); }
+  std::optional<Counterpart> reference(std::optional<DType> dtype) override {
+    return counterpart("reference", dtype);
   }
 
   void poll(const Coverage& so_far) override {
@@ -85,6 +100,13 @@ class PythonModel final : public Model {
   }
 
  private:
+  std::optional<Counterpart> counterpart(const char* kind, std::optional<DType> dtype) {
+    const py::object claim = call_back(callbacks_.attr("counterparts").attr(kind), dtype);
+    if (claim.is_none()) return std::nullopt;
+    const auto model = std::make_shared<PythonModel>(claim);
+    return Counterpart{{model, &claim.attr("problem").cast<const Problem&>()}, model};
+  }
+
   void take_outputs(py::list arrays) {
     outputs_.clear();
     for (py::handle array : arrays) outputs_.push_back(to_array(array));

@@ -25,6 +25,11 @@ void register_enums(py::module_& module) {
       .value("VJP", Claim::vjp)
       .value("JVP", Claim::jvp)
       .finalize();
+  py::native_enum<Reference>(module, "Reference", "enum.IntEnum")
+      .value("NONE", Reference::none)
+      .value("FUNCTION", Reference::function)
+      .value("DERIVATIVE", Reference::derivative)
+      .finalize();
   py::native_enum<Reduce>(module, "Reduce", "enum.IntEnum")
       .value("NONE", Reduce::none)
       .value("SUM", Reduce::sum)
@@ -91,6 +96,9 @@ void register_problem(py::module_& module) {
       .def_readwrite("reduce", &Problem::reduce)
       .def_readwrite("reads_argument", &Problem::reads_argument)
       .def_readwrite("skip_non_finite_outputs", &Problem::skip_non_finite_outputs)
+      .def_readwrite("claim_reads_record", &Problem::claim_reads_record)
+      .def_readwrite("may_widen", &Problem::may_widen)
+      .def_readwrite("reference", &Problem::reference)
       .def_readwrite("inner_precision", &Problem::inner_precision);
 }
 

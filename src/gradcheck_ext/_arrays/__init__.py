@@ -13,5 +13,6 @@ from .host import (
     is_plain,
     is_vector,
     plain,
+    wider,
 )
 from .via_cpu import exec_via_cpu

@@ -47,15 +47,15 @@ class Framework:
 
     # Making what f and the claim are handed
 
-    def scratch(self, x: Array, strides: tuple[int, ...] | None) -> Array:
+    def scratch(self, x: Array, strides: tuple[int, ...] | None, dtype: DType) -> Array:
         """Memory for the copy of `x` that is perturbed: dense, or with these strides in entries."""
         if strides is None or type(x) not in (np.ndarray, np.memmap):
-            return np.empty_like(x, subok=not isinstance(x, np.memmap))
+            return np.empty_like(x, dtype, subok=not isinstance(x, np.memmap))
         reaches = [(extent - 1) * stride for extent, stride in zip(x.shape, strides, strict=True)]
-        memory = np.zeros(sum(map(abs, reaches)) + 1, x.dtype)
+        memory = np.zeros(sum(map(abs, reaches)) + 1, dtype)
         first = -sum(reach for reach in reaches if reach < 0)
         return np.lib.stride_tricks.as_strided(
-            memory[first:], x.shape, [stride * x.itemsize for stride in strides]
+            memory[first:], x.shape, [stride * dtype.itemsize for stride in strides]
         )
 
     def empty(self, shape: tuple[int, ...], dtype: DType, scatter: bool) -> Array:
@@ -115,6 +115,10 @@ class Framework:
     def zeros_like(self, leaf: Any, shape: tuple[int, ...] | None) -> Any:
         """A new array on the same device; without a shape, with its axes in the same order."""
         raise NotImplementedError
+
+    def astype(self, leaf: Any, dtype: DType) -> Any:
+        """A copy on the same device."""
+        return leaf.astype(dtype)
 
     def note_write(self, array: "DeviceArray") -> None:
         """The core has queued a write to an array of this framework's."""

@@ -44,6 +44,13 @@ def cast(array: Array, dtype: DTypeLike) -> Array:
     return np.where(np.isnan(array), 0x7FC0, nearest_even).astype(np.uint16).view(BFLOAT16_BITS)
 
 
+def wider(dtype: DType, wide: DType) -> DType:
+    """The type that stands in for `dtype` where f is run in the real type `wide`."""
+    if dtype.kind == "c":
+        return np.promote_types(dtype, wide)
+    return wide if dtype.itemsize <= wide.itemsize else dtype.newbyteorder("=")
+
+
 def computable(array: Array) -> Array:
     """The same values in a type that NumPy can do arithmetic in."""
     return cast(array, np.float32) if array.dtype == BFLOAT16_BITS else array

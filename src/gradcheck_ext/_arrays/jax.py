@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src.config import enable_x64
 
 from .._core import address, cuda
 from .framework import DeviceArray, Framework, Values
@@ -54,8 +55,8 @@ class Jax(Framework):
     def stored(self, gradient: jax.Array) -> None:
         return None
 
-    def scratch(self, x: Array, strides: tuple[int, ...] | None) -> Array:
-        return self.empty(x.shape, x.dtype, scatter=False)
+    def scratch(self, x: Array, strides: tuple[int, ...] | None, dtype: DType) -> Array:
+        return self.empty(x.shape, dtype, scatter=False)
 
     def empty(self, shape: tuple[int, ...], dtype: DType, scatter: bool) -> Array:
         memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
@@ -92,6 +93,10 @@ class Jax(Framework):
         with jax.default_device(device):
             zeros = jnp.zeros(shape, leaf.dtype, device=device if leaf.committed else None)
         return zeros if shape else jnp.copy(zeros)  # it is written, so it must be nobody else's
+
+    def astype(self, leaf: jax.Array, dtype: DType) -> jax.Array:
+        with enable_x64(True):
+            return jnp.array(leaf, dtype, copy=True)
 
     def note_write(self, array: DeviceArray) -> None:
         cuda.synchronize(array)

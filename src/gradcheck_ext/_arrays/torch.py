@@ -21,6 +21,7 @@ _CHECKABLE: dict[torch.dtype, DType] = {
     torch.complex128: np.dtype(np.complex128),
     torch.complex64: np.dtype(np.complex64),
 }
+TORCH_DTYPES = {ours: theirs for theirs, ours in _CHECKABLE.items()}
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 _SMALL = 1 << 16  # entries that cost nothing to copy
@@ -207,6 +208,10 @@ class Torch(Framework):
             if shape is None:
                 return torch.zeros_like(leaf)
             return torch.zeros(shape, dtype=leaf.dtype, device=leaf.device)
+
+    def astype(self, leaf: Tensor, dtype: DType) -> Tensor:
+        with torch._C._InferenceMode(False):
+            return leaf.to(TORCH_DTYPES[dtype], copy=True)
 
     def note_write(self, array: DeviceArray) -> None:
         _announce(array.native)

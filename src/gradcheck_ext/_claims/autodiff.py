@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import DType, Values, cast, computable, floats_of, framework_of
-from .._core import ClaimKind, Problem, Undo
+from .._core import ClaimKind
 from .._problem import Function, PyTree, Variable, flatten, one_loss, upstream_for
 from .._report import Report, Status
 from .claim import Claim, Weights
@@ -21,6 +21,7 @@ class Autodiff(Claim):
     """f is recorded whenever it is evaluated at x, and the last record is pulled back through."""
 
     subject = "the backward pass"
+    reads_record = True
     skips_non_finite = True  # such as the -inf of a mask
 
     def __init__(self, function: Function) -> None:
@@ -30,7 +31,7 @@ class Autodiff(Claim):
         self.framework = self.inputs.framework
         self.outputs: Arrays = []  # of the last record
         self._dtypes: list[DType] = []  # of those outputs
-        self._gradient_of: Backward | None = None
+        self._gradient_of: _Gradient | None = None
 
         for variable in self.inputs.variables:
             if variable.checked and not self.follows(variable):
@@ -80,8 +81,11 @@ class Autodiff(Claim):
             results = list(flatten(results[0], "the output of f").leaves)
         return self.choose(results)
 
-    def prepare(self, problem: Problem, undo: Undo) -> None:
-        self.problem = problem
+    def take_after(self, real: Claim, around: Callable[[Any], Any]) -> None:
+        """Makes this the counterpart of `real`, with its backward passes wrapped by `around`."""
+        vars(self)["backward"] = around(self.backward)
+        if self._gradient_of and isinstance(real, Autodiff) and real._gradient_of:
+            self._gradient_of.take_after(real._gradient_of, around)
 
     def learn(self, reads_argument: bool) -> None:
         self.problem.reads_argument = self.reads_argument or reads_argument
@@ -151,6 +155,10 @@ class _Gradient:
     def __init__(self, first: Autodiff) -> None:
         self._first = first
         self._lines: list[tuple[Any, float]] = []
+        self._around: Callable[[Backward], Backward] = lambda backward: backward
+
+    def take_after(self, real: Self, around: Callable[[Backward], Backward]) -> None:
+        self._lines, self._around = real._lines, around
 
     def __call__(self, leaves: Arrays) -> Arrays:
         outputs, backward = self._first.differentiate(leaves)
@@ -158,15 +166,22 @@ class _Gradient:
             rng = np.random.default_rng(0)
             self._lines = [self._line(output, rng) for output in self._first.outputs]
         upstream = [
-            offset + slope * output if slope else offset
+            offset + slope * output if slope else self._like(offset, output)
             for output, (offset, slope) in zip(outputs, self._lines, strict=True)
         ]
-        gradients = zip(backward(upstream), self._first.variables, strict=True)
-        zeros = self._first.framework.like
+        gradients = zip(self._around(backward)(upstream), self._first.variables, strict=True)
+        like = self._first.framework.like
         return [
-            zeros(np.zeros(one.x.shape, one.x.dtype), leaves[one.leaves[0]]) if g is None else g
+            like(np.zeros(one.x.shape, one.work.dtype), leaves[one.leaves[0]]) if g is None else g
             for g, one in gradients
         ]
+
+    def _like(self, offset: Any, output: Any) -> Any:
+        """A counterpart's outputs are wider than the offsets."""
+        framework = self._first.framework
+        view = framework.view(output)
+        assert view is not None
+        return offset if offset.dtype == output.dtype else framework.astype(offset, view.dtype)
 
     def _line(self, output: Any, rng: np.random.Generator) -> tuple[Any, float]:
         """An offset and a slope that map this output to values of about 1, of either sign."""

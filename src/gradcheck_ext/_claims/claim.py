@@ -31,6 +31,14 @@ class Dispatcher(Protocol):
 
     def evaluate(self, points: Sequence[bytes], poll: Callable[[], None]) -> list[list[Array]]: ...
 
+    def of_counterpart(self, claim: "Claim", source: Any) -> "Dispatcher": ...
+
+
+class Counterparts(Protocol):
+    """Makes the same claim in a wider type, or by a reference, when the engine asks for it."""
+
+    def describe(self, problem: Problem) -> None: ...
+
 
 class Claim:
     """With its function, all that the engine calls back. As it is, a gradient that is given."""
@@ -38,7 +46,9 @@ class Claim:
     kind = ClaimKind.GIVEN
     subject = "grad"
     reads_argument = False  # whether a framework's graph shows that f does
+    reads_record = False  # whether it pulls back through what f last saved at x
     skips_non_finite = False  # outputs that are NaN or infinite at x
+    problem: Problem  # while the engine runs
 
     def __init__(self, function: Function, given: Any, conjugate: bool) -> None:
         self.function, self.given, self.conjugate = function, given, conjugate
@@ -49,10 +59,11 @@ class Claim:
         self.flatten: Callable[[PyTree], list[Values]] = function.flatten
         self.progress: Progress | None = None
         self.dispatcher: Dispatcher | None = None
+        self.counterparts: Counterparts | None = None
         self.notes = list(self.inputs.notes)
         self._has_run = False
 
-    def prepare(self, problem: Problem, undo: Undo) -> None:
+    def prepare(self, undo: Undo) -> None:
         """Comes before the engine's work, and `undo` after it."""
 
     def vacuous_pass(self) -> Report | None:

@@ -20,16 +20,19 @@ def problem_of(claim: Claim) -> Problem:
     problem.claim, problem.reduce = claim.kind, claim.function.reduction
     problem.reads_argument = claim.reads_argument
     problem.skip_non_finite_outputs = claim.skips_non_finite
+    problem.claim_reads_record = claim.reads_record
+    if claim.counterparts:
+        claim.counterparts.describe(problem)
     return problem
 
 
 def run(claim: Claim, job: Callable[[Problem, Claim], T]) -> T:
-    problem = problem_of(claim)
+    claim.problem = problem = problem_of(claim)
     with Undo() as undo:
         # Probes leave the domain of f on purpose, and NaN is how they find out.
         undo.push(partial(np.seterr, **np.geterr()))
         np.seterr(all="ignore")
-        claim.prepare(problem, undo)
+        claim.prepare(undo)
         try:
             return job(problem, claim)
         except Overwritten as error:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, DeviceArray, Values, cast, computable, framework_of
+from .._arrays import Array, Values, cast, computable, framework_of
 from .._core import ClaimKind
 from .._problem import Function, PyTree, align, flatten, label
 from .claim import Claim, Weights
@@ -21,6 +21,8 @@ class Grad(Claim):
 
 class Returned(Claim):
     """f returns (value, gradient)."""
+
+    kind = ClaimKind.GRAD
 
     def gradients(self, weights: Weights, scatter: bool) -> list[Gradient]:
         each = [gather(self.inputs, one, "grad") for one in self.function.gradients]
@@ -99,11 +101,7 @@ class Jvp(Claim):
 
     def __init__(self, function: Function, given: PyTree, conjugate: bool) -> None:
         super().__init__(function, given, conjugate)
-        for variable in self.inputs.variables:
-            x = variable.x
-            variable.tangent = (
-                x.zeros() if isinstance(x, DeviceArray) else np.zeros(x.shape, x.dtype)
-            )
+        self.inputs.make_tangents()
 
     def push_forward(self) -> list[Values]:
         tangents = [

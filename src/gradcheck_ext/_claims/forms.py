@@ -1,12 +1,12 @@
 """From the claims that the user gave to those that the engine is run on, one after another."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from .._problem import Function, PyTree
 from .autodiff import Autodiff
-from .claim import Claim
+from .claim import Claim, Derived
 from .explicit import Grad, Jac, Jvp, Returned, Vjp
 
 
@@ -31,6 +31,15 @@ class Forms:
                 )
         if self.jac is True:
             raise TypeError("jac is True; if f returns (value, gradient), pass grad=True")
+
+    def changed(self, change: Callable[[Any], Any]) -> Self:
+        """With `change` applied to each of the user's functions."""
+        functions = {
+            form: Derived(change(given)) if isinstance(given, Derived) else change(given)
+            for form, given in vars(self).items()
+            if callable(given)
+        }
+        return replace(self, **functions)
 
     def claims(self, function: Function) -> list[Claim]:
         if function.examples and not (self.vjp is self.jvp is self.jac is None):

@@ -53,6 +53,7 @@ def _check(options: argparse.Namespace) -> Report:
         "reduce",
         "rtol",
         "resolution",
+        "widen",
         "seed",
         "max_evals",
         "max_memory",

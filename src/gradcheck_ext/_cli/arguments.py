@@ -99,6 +99,7 @@ def parser() -> argparse.ArgumentParser:
     add("--reduce", choices=["mean", "sum"], help="the loss returns one value for each example")
     add("--rtol", type=float, help="the gradient's allowed relative error")
     add("--resolution", type=float, help="reach this resolution, or be inconclusive")
+    add("--no-widen", dest="widen", action="store_false", help="never call f in a wider type")
     add("--seed", type=int, default=0, help="one seed gives one report")
     add("--max-evals", type=int, metavar="N", help="call the loss no more often than this")
     add("--max-memory", type=byte_count, metavar="SIZE", help="hold no more than this, as in 256MB")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from .._claims import Claim, Forms, Progress, examine
+from .._claims import Claim, Counterparts, Forms, Progress, examine
 from .._core import Undo
 from .._core import check as run_engine
 from .._problem import Call, Function, Inputs, Policy, PyTree, engine_options
@@ -43,6 +43,8 @@ def check(
     inplace: bool = False,
     order: int = 1,
     conjugate: bool | None = None,
+    reference: Callable[..., Any] | None = None,
+    widen: bool = True,
     rtol: float | None = None,
     resolution: float | None = None,
     seed: int = 0,
@@ -64,11 +66,16 @@ def check(
 
     With PyTorch or JAX arrays in x and none of these, the claim is that framework's own autodiff.
 
+    Below float64, f and the claim are also called on copies of x in a wider type, unless `widen`
+    is off. `reference` is a trusted function that f must agree with, derivative included.
+
     x is never written unless `inplace` is set, and then it is put back bit for bit.
     docs/api.md describes the other keywords.
     """
     call = Call.of(f, args, kwargs, examples, reduce, returns_gradient=grad is True)
     forms = Forms(grad, vjp, jvp, jac, hvp, order, conjugate)
+    if not (reference is None or callable(reference)):
+        raise TypeError(f"reference is a {type(reference).__name__}; it must be a function like f")
     with Undo() as undo:
         inputs = Inputs(
             x, undo, wrt=wrt, rows=rows, cols=cols, inplace=inplace, max_memory=max_memory
@@ -80,7 +87,8 @@ def check(
             return vacuous
 
         report = None
-        for claim in claims:
+        for number, claim in enumerate(claims):
+            claim.counterparts = Counterparts(claim, call, forms, number, widen, reference)
             is_of_f = claim.function is function  # and not of its gradient
             spent = 0 if report is None else report.evaluations
             options = engine_options(

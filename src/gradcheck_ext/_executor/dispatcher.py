@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 import numpy as np
 
 from .._arrays import Array, cast
-from .._claims import Claim
+from .._claims import Claim, Source
 from .._core import Undo
 from .job import Job, Outcome, Replica
 from .pools import Poll, pool_for
@@ -20,8 +20,9 @@ class OtherFunction(Exception):
 
 
 class Dispatcher:
-    def __init__(self, executor: Executor, claim: Claim) -> None:
-        job = Job.of(claim)
+    def __init__(self, executor: Executor, claim: Claim, source: Source | None = None) -> None:
+        job = Job.of(claim, source)
+        self._executor, self._counterparts = executor, list[Dispatcher]()
         self._pool, self._claim, self._inplace = pool_for(executor, job), claim, job.inputs.inplace
         self.concurrency = self._pool.concurrency
         self._batches, self._is_proven = 0, False
@@ -35,7 +36,13 @@ class Dispatcher:
             outcomes = self._evaluate_and_compare(points, poll)
         return [[] if isinstance(outcome, str) else outcome for outcome in outcomes]
 
+    def of_counterpart(self, claim: Claim, source: Source) -> "Dispatcher":
+        self._counterparts.append(Dispatcher(self._executor, claim, source))
+        return self._counterparts[-1]
+
     def close(self) -> None:
+        for counterpart in self._counterparts:
+            counterpart.close()
         self._pool.close()
 
     def _evaluate_and_compare(self, points: Sequence[bytes], poll: Poll) -> list[Outcome]:

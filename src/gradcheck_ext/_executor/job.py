@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._arrays import Array, on_host
-from .._claims import Claim, autodiff_of, problem_of
+from .._claims import Claim, Source, autodiff_of, problem_of
 from .._claims.autodiff import Autodiff
 from .._core import POINT_FORMAT
 from .._core import Replica as Workspace
@@ -40,19 +40,25 @@ class Replica:
 class Job:
     inputs: Recipe
     call: Call
+    source: Source | None  # if it is of a counterpart
     by_autodiff: bool
     point_format: int
 
     @classmethod
-    def of(cls, claim: Claim) -> "Job":
+    def of(cls, claim: Claim, source: Source | None) -> "Job":
         """The claim itself stays behind."""
-        by_autodiff = isinstance(claim, Autodiff)
-        return cls(claim.inputs.recipe(), claim.function.call, by_autodiff, POINT_FORMAT)
+        inputs = source.recipe if source else claim.inputs.recipe()
+        call = source.call if source else claim.function.call
+        return cls(inputs, call, source, isinstance(claim, Autodiff), POINT_FORMAT)
 
     def replicate(self) -> Replica:
         if self.point_format != POINT_FORMAT:
             raise RuntimeError("a worker has another version of gradcheck_ext; install the same")
-        function = Function(self.call, self.inputs.build(undo=None))
-        if self.by_autodiff:
-            return Replica(autodiff_of(function))
-        return Replica(Claim(function, None, function.inputs.conjugate))
+        if self.source:
+            return Replica(self.source.build(lambda function, _: self._claim_of(function)))
+        return Replica(self._claim_of(Function(self.call, self.inputs.build(undo=None))))
+
+    def _claim_of(self, function: Function) -> Claim:
+        if not self.by_autodiff:
+            return Claim(function, None, function.inputs.conjugate)
+        return autodiff_of(function)

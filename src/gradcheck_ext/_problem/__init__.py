@@ -8,5 +8,6 @@ from .inputs import Inputs, Recipe
 from .native import Native, native
 from .policies import Exhaustive, Largest, Policy, Sample, Sweep, engine_options
 from .saved import Overwritten, Saved, overlapping
+from .stand_ins import StandIns, can_afford
 from .trees import PyTree, align, flatten
 from .turns import take_turn

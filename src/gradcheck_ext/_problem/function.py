@@ -39,6 +39,10 @@ class Stateful(ABC):
     def around_claim(self, claim: Callable[[], T]) -> T:
         """Runs the first backward pass."""
 
+    @abstractmethod
+    def changed(self, change: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Self:
+        """The same state, with `change` applied to the user's function inside it."""
+
 
 @dataclass(frozen=True)
 class Call:

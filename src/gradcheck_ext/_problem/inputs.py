@@ -42,13 +42,18 @@ class Recipe:
 
     def build(self, undo: Undo | None) -> "Inputs":
         inputs = Inputs(self.x, undo, inplace=self.inplace, max_memory=self.max_memory)
+        self.select(inputs)
+        return inputs
+
+    def select(self, inputs: "Inputs") -> None:
         for variable, selection in zip(inputs.variables, self.selections, strict=True):
             variable.checked, variable.rows, variable.cols = selection
-        return inputs
 
 
 class Inputs:
     """`undo` gives back what is borrowed from x. It is None where x is nobody else's."""
+
+    largest_simple = SMALL_ARRAY  # bytes of a NumPy array that the core sets up by itself
 
     def __init__(
         self,
@@ -70,7 +75,7 @@ class Inputs:
 
         self._settings, self._views = self.tree.settings(), dict[int, Description | None]()
         paths, leaves = self.tree.paths, self.tree.leaves
-        found = Discovery(paths, leaves, NUMPY, self._describe, inplace, SMALL_ARRAY)
+        found = Discovery(paths, leaves, NUMPY, self._describe, inplace, self.largest_simple)
         self.variables, self._given, unfinished = found.variables, found.given, found.unfinished
         self.undifferentiated = [k for k in found.others if k not in self._settings]
         if not self.variables:
@@ -125,8 +130,11 @@ class Inputs:
             (variable.x, variable.work), variable.access = mapped, Access.MAPPED
         else:
             variable.x = x = plain(x)
-            variable.work = framework.scratch(x, self.memory.strides_for(x))
-        lend = framework.lender(variable.work, self.leaf_of(variable))
+            variable.work = framework.scratch(x, self.memory.strides_for(x), x.dtype)
+        self._lend(variable)
+
+    def _lend(self, variable: Variable) -> None:
+        lend = variable.framework.lender(variable.work, self.leaf_of(variable))
         for number in variable.leaves:
             self._given[number] = variable.work
             if lend:
@@ -199,6 +207,12 @@ class Inputs:
         """Makes what the engine has written known to the caller's own arrays."""
         for write in self._writers:
             write()
+
+    def make_tangents(self) -> None:
+        for one in self.variables:
+            work = one.work
+            is_host = isinstance(work, np.ndarray)
+            one.tangent = np.zeros(work.shape, work.dtype) if is_host else work.zeros()
 
     def shaped_like_x(self, arrays: Sequence[Values | None]) -> PyTree:
         """One array for each variable, in the structure and the types of x; None elsewhere."""

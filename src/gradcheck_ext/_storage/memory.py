@@ -65,6 +65,12 @@ class Memory:
             return None
         return min(LARGEST_PART, 1 << max(self._limit - self._copied, 1).bit_length() - 1)
 
+    def has_room_for(self, copies: int) -> bool:
+        """For more copies of x, of so many bytes. By default, their gradients must fit as well."""
+        if self.max_memory is None:
+            return has_room(2 * copies)
+        return copies <= SMALL_ARRAY or self._copied + self._saved + copies <= self.max_memory
+
     def map_instead(self, view: Array, name: str) -> tuple[Array, Array] | None:
         """Two mappings of the array, to read and to perturb; or None if it is to be copied."""
         if type(view) not in (np.ndarray, np.memmap) or view.nbytes <= SMALL_ARRAY:
@@ -105,6 +111,10 @@ def _spill(view: Array, name: str) -> tuple[Extent, BinaryIO]:
         ) from None
     strides = tuple(int(np.prod(view.shape[k + 1 :])) * view.itemsize for k in range(view.ndim))
     return Extent("", 0, 0, view.nbytes, 0, view.shape, strides, dtype), file
+
+
+def has_room(nbytes: int) -> bool:
+    return nbytes <= SMALL_CHECK or nbytes <= available() // 2
 
 
 def available(root: Path = Path("/")) -> int:

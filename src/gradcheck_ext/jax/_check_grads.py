@@ -88,9 +88,10 @@ def check_vjp(
     outputs, pull_back = f_vjp(*trial.x)
     trial.compare_primal(outputs)
 
-    def vjp(_: Any, upstream: Sequence[Any]) -> Any:
-        cotangents = jax.tree.unflatten(jax.tree.structure(outputs), upstream)
-        return tuple(pull_back(_as_tangents(outputs, cotangents)))
+    def vjp(x: Any, upstream: Sequence[Any]) -> Any:
+        y, backward = (outputs, pull_back) if trial.is_at_x(x) else f_vjp(*x)
+        cotangents = jax.tree.unflatten(jax.tree.structure(y), upstream)
+        return tuple(backward(_as_tangents(y, cotangents)))
 
     trial.compare(
         "cotangent projection",
@@ -145,6 +146,15 @@ class _Trial:
         coarsest = max(dtypes, key=lambda dtype: jnp.finfo(dtype).eps, default=np.dtype(float))
         self._epsilon = float(jnp.finfo(coarsest).eps)
         self._atol, self._rtol = _for_dtype(atol, coarsest), _for_dtype(rtol, coarsest)
+
+    def is_at_x(self, x: Any) -> bool:
+        """The engine also asks for the claim nearby, and in a wider type."""
+        return all(
+            not isinstance(a, jax.core.Tracer)
+            and a.dtype == b.dtype
+            and np.array_equal(a, b, equal_nan=True)
+            for a, b in zip(_floats(x), _floats(self.x), strict=True)
+        )
 
     def compare_primal(self, outputs: Any) -> None:
         """A derivative rule returns the outputs too, and they must be those of f."""

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -54,6 +54,11 @@ class ModuleLoss(Stateful):
         """An executor's worker has its own copy of the module, which nobody needs back."""
         return _on_worker, (self._module, self._loss, self._checked, self._random)
 
+    def changed(self, change: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _loss=change(self._loss), _has_claimed=True)
+        return other
+
     def __call__(self, _: object, *args: object, **kwargs: object) -> PyTree:
         self.snapshot.refresh()
         self._arguments = args, kwargs
@@ -74,6 +79,8 @@ class ModuleLoss(Stateful):
                 raise
 
     def around_claim(self, claim: Callable[[], T]) -> T:
+        if self._has_claimed:
+            return claim()
         before, self._has_claimed = self._checksums(), True
         untouched = [pair for pair in self.snapshot.saved if not pair[0].has_changed()]
         result = claim()

@@ -89,8 +89,8 @@ void Prober::displace(const Direction& direction, double size) {
   f_ran_at_centre_last_ = false;
 }
 
-MoveTask Prober::task(std::size_t i, const Direction& direction, double size, double multiple,
-                      double reference) const {
+MoveTask Prober::task(std::size_t i, const Direction& direction, const ClaimedGradient& claim,
+                      double size, double multiple, double reference) const {
   const Leaf& leaf = workspace_.leaves()[i];
   const DType dtype = leaf.variable->work.dtype;
   // Rounding would turn a direction in half precision as its step shrinks, so there every step is
@@ -98,7 +98,7 @@ MoveTask Prober::task(std::size_t i, const Direction& direction, double size, do
   const bool is_multiple = is_half(dtype) && !direction.is_entry();
   const double unit = is_multiple ? epsilon_of(dtype) : size;
   const double count = is_multiple ? std::max(1., std::round(size / unit)) : 1;
-  const double usual_claim = claim_.mean_magnitude(i);
+  const double usual_claim = claim.mean_magnitude(i);
   const StepRule step{derive_key(direction.key, i),
                       direction.aim,
                       direction.subset,
@@ -109,14 +109,14 @@ MoveTask Prober::task(std::size_t i, const Direction& direction, double size, do
                       direction.density};
   return {.rule = {step, count * multiple, count * reference},
           .x = centre_ ? leaf.work() : leaf.origin(),
-          .claim = claim_.operand(i),
+          .claim = claim.operand(i),
           .dtype = dtype};
 }
 
 MoveTask Prober::task(std::size_t i, const Direction& direction, double size,
                       const Stencil& stencil, int point) const {
   const double multiple = stencil.multiples[point];
-  return task(i, direction, size, multiple, is_symmetric(stencil) ? -multiple : 0);
+  return task(i, direction, claim_, size, multiple, is_symmetric(stencil) ? -multiple : 0);
 }
 
 Prober::Motions Prober::move(const Direction& direction, double size, const Stencil& stencil,
@@ -136,13 +136,19 @@ Prober::Motions Prober::move(const Direction& direction, double size, const Sten
 }
 
 Prober::Centre Prober::centre_at(const Direction& direction, double size, double multiple) {
-  return [=, this] {
-    const auto copy_origin = [&](std::size_t i, Interval entries) {
+  if (direction.follows_claim()) claim_.keep_copies(true);
+  return [=, this, steering = claim_] {
+    workspace_.for_each_piece(workspace_.held(), [&](std::size_t i, Interval entries) {
       const Leaf& leaf = workspace_.leaves()[i];
       leaf.backend().copy(leaf.work(), leaf.origin(), entries);
-    };
-    workspace_.for_each_piece(workspace_.held(), copy_origin);
-    move(direction, size, one_point(multiple), 0, true, false);
+    });
+    workspace_.for_each_piece(direction.region, [&](std::size_t i, Interval entries) {
+      MoveTask work = task(i, direction, steering, size, multiple);
+      work.out = workspace_.leaves()[i].work();
+      work.measure = false;
+      Motion unused;
+      workspace_.leaves()[i].backend().move(work, entries, entries.size(), {&unused, 1});
+    });
   };
 }
 
@@ -280,7 +286,7 @@ bool Prober::responds_to(std::size_t i) {
   const Region held = workspace_.held();
   const auto stirs = [&](const Region& region, double size) {
     workspace_.open(region);
-    MoveTask work = task(i, random(region), size, 1);
+    MoveTask work = task(i, random(region), claim_, size, 1);
     work.measure = false;
     work.out = leaf.work();
     Interval entries = region.hull().shifted(-leaf.ordinals.begin);

@@ -58,9 +58,7 @@ class Prober {
   Probe reread();
   std::vector<Probe> reread(Index units, Index group);
 
-  // Without evaluating: whether a direction moves any entry, and the claimed slope along it.
-  bool moves_any(const Direction& direction);
-  double claimed_slope(const Direction& direction, double size);
+  bool moves_any(const Direction& direction);  // without evaluating
 
   // Other points. The first is x moved by `multiple` steps; the second is where `other` is centred.
   Centre centre_at(const Direction& direction, double size, double multiple = 1);
@@ -142,8 +140,8 @@ class Prober {
   void refuse_bad_outputs(const Survey& survey) const;
   void go_to_centre();
 
-  MoveTask task(std::size_t leaf, const Direction& direction, double size, double multiple,
-                double reference = 0) const;
+  MoveTask task(std::size_t leaf, const Direction& direction, const ClaimedGradient& claim,
+                double size, double multiple, double reference = 0) const;
   MoveTask task(std::size_t leaf, const Direction& direction, double size, const Stencil& stencil,
                 int point) const;
   Motions move(const Direction& direction, double size, const Stencil& stencil, int point,
@@ -198,6 +196,10 @@ class Prober::Excursion {
 
   explicit operator bool() const { return is_valid_; }  // whether both are finite there
   const ClaimedGradient& claim_at_x() const { return home_; }
+
+  // The change of f from x to here that the claims of this region predict: those here, less those
+  // at x.
+  double gain_over_x(const Region& region) const;
 
  private:
   void end();

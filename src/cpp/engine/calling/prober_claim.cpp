@@ -160,12 +160,6 @@ Prober::Motions Prober::predict(const Direction& direction, double size, const S
   return motions;
 }
 
-double Prober::claimed_slope(const Direction& direction, double size) {
-  Motion sums;
-  for (const auto& [leaf, motion] : predict(direction, size, two_point, 0)) sums.add(motion);
-  return sums.claimed / std::sqrt(sums.squares);
-}
-
 Prober::Excursion::Excursion(Prober& prober, Centre centre)
     : prober_(prober), home_((prober.claim_.keep_copies(true), prober.claim_)) {
   prober.centre_ = std::move(centre);
@@ -180,6 +174,20 @@ Prober::Excursion::Excursion(Prober& prober, Centre centre)
     end();
     throw;
   }
+}
+
+double Prober::Excursion::gain_over_x(const Region& region) const {
+  prober_.go_to_centre();
+  double gain = 0;
+  prober_.workspace_.for_each_piece(region, [&](std::size_t i, Interval entries) {
+    const Leaf& leaf = prober_.workspace_.leaves()[i];
+    const auto change = [&](const ClaimedGradient& claim) {
+      return leaf.backend().differ(claim.operand(i), leaf.work(), {}, entries).ab -
+             leaf.backend().differ(claim.operand(i), leaf.origin(), {}, entries).ab;
+    };
+    gain += change(prober_.claim_) - change(home_);
+  });
+  return gain;
 }
 
 void Prober::Excursion::end() {

@@ -14,7 +14,7 @@ constexpr Index most_waiting_outputs = 1 << 24;
 Point Prober::point_at(const Direction& direction, double size, double multiple) const {
   Point point;
   workspace_.for_each_piece(direction.region, [&](std::size_t i, Interval entries) {
-    MoveRule rule = task(i, direction, size, multiple).rule;
+    MoveRule rule = task(i, direction, claim_, size, multiple).rule;
     rule.step.claim_gain = 0;  // unused, and it changes with the upstream weights
     point.push_back({i, entries, rule.step, rule.multiple});
   });

@@ -12,6 +12,9 @@ namespace {
 // No kink or bend is this many times steeper than the function is otherwise.
 constexpr double decisive = 30;
 
+// Over this many halvings, the roughness at a pole has surely doubled.
+constexpr std::size_t pole_halvings = 5;
+
 // Binomial weights, scaled so that a unit jump in the middle gives 1.
 std::vector<double> difference_weights(int order) {
   std::vector<double> weights{1};
@@ -29,6 +32,7 @@ bool jumps(const std::function<double(double)>& value, const JumpSearch& search)
   std::vector<double> values;
   for (int k = 0; k <= search.stretches; ++k) values.push_back(value(start + k * spacing));
 
+  std::vector<double> levels;
   for (; spacing > FLT_EPSILON; spacing /= 2) {
     double roughness = 0;
     std::size_t roughest = 0;
@@ -38,7 +42,9 @@ bool jumps(const std::function<double(double)>& value, const JumpSearch& search)
       if (difference > roughness) roughness = difference, roughest = k;
     }
     if (roughness <= search.least) return false;
-    if (roughness > decisive * search.steepest * spacing) return true;
+    levels.push_back(roughness);
+    if (levels.size() > pole_halvings && roughness > decisive * search.steepest * spacing)
+      return roughness < 2 * levels[levels.size() - 1 - pole_halvings];
 
     start += static_cast<double>(roughest) * spacing;
     std::vector<double> finer{values[roughest]};

@@ -3,8 +3,8 @@
 namespace gradcheck {
 namespace {
 
-// Rounding, even to bfloat16, leaves no more roughness than this many roundings in that type.
-constexpr double inner_roundings = 16;
+// Rounding, even to bfloat16, leaves no more roughness than this many last places of that type.
+constexpr double inner_roundings = 2;
 
 // A constant wavers no more for a long step than this many times as much as for a minute one.
 constexpr double wavering = 8;
@@ -20,9 +20,9 @@ Slope::Slope(Inquiry& inquiry, Direction direction, std::optional<double> first)
 
   // Uneven sizes keep a periodic f, or a grid of ties, from being met at the same phase.
   const double jitter = 1 - static_cast<double>(prober.fresh_key() % 1024) / 4096;
-  const bool may_ascend = !first && !direction_.relative;
+
   range_ = {first.value_or(longest_step * jitter), prober.least_size(region),
-            may_ascend ? 2 * unit_size(workspace, region) : 0, epsilon_of(type)};
+            direction_.relative ? 0 : 2 * unit_size(workspace, region), epsilon_of(type)};
   if (const double x = direction_.is_entry() ? workspace.value(region.front()) : 0;
       x != 0 && !direction_.relative) {
     range_.least *= std::abs(x) / workspace.scale_at(region.front());
@@ -83,6 +83,8 @@ Slope Slope::measure(Inquiry& inquiry, Direction direction, std::optional<double
   return slope;
 }
 
+bool Slope::lengthen() { return gradcheck::lengthen(line(), range_, estimate_); }
+
 void Slope::replicate() { gradcheck::replicate(line(), range_, estimate_); }
 
 Probe Slope::probe() const {
@@ -105,25 +107,31 @@ std::vector<StepResidual> Slope::residuals() const {
   return residuals;
 }
 
-void learn_from(Inquiry& inquiry, const Slope& group) {
-  const Estimate& estimate = group.estimate();
-  if (!estimate) return;
-  const DType type = inquiry.prober.evaluation_type(group.direction().region);
-  const Differences& top = estimate.steps.front();
-  const double coarsest = top.rounding_at_x / std::sqrt(std::max(1., top.outputs)) *
-                          epsilon_of(DType::bfloat16) /
-                          epsilon_of(inquiry.prober.outputs().dtype());
-  // A jump at x, or beyond a stretch where f is flat, is no noise.
-  const bool is_noise = is_half(type) || estimate.smoothness == Smoothness::staircase ||
-                        estimate.noise() <= inner_roundings * coarsest;
-  inquiry.noise = is_noise ? estimate.noise() : 0;
-  inquiry.smoothness = estimate.smoothness;
+void Slope::share_noise() {
+  if (!estimate_) return;
+  const Prober& prober = inquiry_->prober;
+  // Steps of a few last places of bfloat16 meet all the rounding that there is inside f. What is
+  // far rougher there is a jump at x, or a staircase that is meant.
+  const double last_place = epsilon_of(DType::bfloat16);
+  const double most =
+      inner_roundings * last_place * (prober.output_norm() + prober.claim().signal());
+  double saturated = HUGE_VAL;
+  for (const Differences& step : estimate_.steps) {
+    if (step.size > last_place && !step.is_flat()) saturated = std::min(saturated, step.roughness);
+  }
+  const bool is_noise = is_half(prober.evaluation_type(direction_.region)) ||
+                        estimate_.smoothness == Smoothness::staircase || saturated <= most ||
+                        estimate_.noise() <= most / 1000;
+  inquiry_->noise = is_noise ? estimate_.noise() : 0;
+  raise_noise(line(), inquiry_->noise, estimate_);
+  inquiry_->smoothness = estimate_.best.is_flat() ? Smoothness::unresolved : estimate_.smoothness;
 }
 
 bool is_constant(Inquiry& inquiry, const Region& region) {
   Prober& prober = inquiry.prober;
   const Direction direction = prober.random(region);
   const DType type = prober.evaluation_type(region);
+  const double unit = unit_size(inquiry.workspace(), region);
   const std::size_t first = inquiry.workspace().leaf_at(region.front());
 
   // Terms that cancel leave a constant to waver. In half precision, all that f does looks like it.
@@ -139,13 +147,21 @@ bool is_constant(Inquiry& inquiry, const Region& region) {
   };
 
   double wavered_at = 0;
-  const double unit = unit_size(inquiry.workspace(), region);
+  const auto rests = [&](const Direction& along, double size) {
+    const Differences step = prober.sample(along, std::abs(size), size < 0 ? -1 : 1).f;
+    if (!step.valid)
+      return std::abs(size) > (is_half(type) ? unit : 1);  // it may overflow out there
+    if (!step.is_flat()) wavered_at = size;
+    return step.is_flat() || step.swing <= wavers_by() * std::max(1., size);
+  };
   for (double size : {0.5, 16 * unit, 1000 * unit}) {
-    const Differences step = prober.sample(direction, size, 1).f;
-    if (!step.valid && size < 1) return false;
-    if (!step.valid || step.is_flat()) continue;
-    if (step.swing > wavers_by() * std::max(1., size)) return false;
-    wavered_at = size;
+    if (!rests(direction, size)) return false;
+  }
+  // There a change is easily rounded away, unless it comes from all entries pulling together.
+  for (double size : {1., -1., 4., -4.}) {
+    if (is_half(type) &&
+        !(rests({region, 0, Aim::up}, size * unit) && rests(prober.random(region), size * unit)))
+      return false;
   }
   if (wavered_at > 0) {
     const Differences step = prober.probe(direction, wavered_at).f;

@@ -13,7 +13,11 @@ class Slope {
 
   const Direction& direction() const { return direction_; }
   const Estimate& estimate() const { return estimate_; }
+  bool lengthen();
   void replicate();
+
+  // For a group: takes from the estimate what holds for all smaller groups, and for itself.
+  void share_noise();
 
   // At the best step.
   Probe probe() const;
@@ -34,9 +38,6 @@ class Slope {
   std::vector<Probe> probes_;
   Estimate estimate_;
 };
-
-// Takes from a group's estimate what holds for all smaller groups.
-void learn_from(Inquiry& inquiry, const Slope& group);
 
 // Whether f is constant in the region, up to very large steps, and the claim predicts no move.
 bool is_constant(Inquiry& inquiry, const Region& region);

@@ -76,7 +76,7 @@ class EntryChecker {
   Measurement look_closer(const Measurement& first, double atol) {
     prober_.secure_claim();
     if (!std::exchange(knows_noise_, true)) {
-      learn_from(inquiry_, Slope::measure(inquiry_, prober_.random(prober_.workspace().held())));
+      Slope::measure(inquiry_, prober_.random(prober_.workspace().held())).share_noise();
     }
     std::optional<double> start;
     if (evidence_) start = evidence_.entries.front().size;

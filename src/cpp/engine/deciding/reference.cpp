@@ -56,8 +56,8 @@ class ReferenceCheck {
     if (&like != &real_) like.draw_claim_like(real_);
     for (DType dtype : wider_types(real_)) {
       real_.workspace().settle();
-      std::optional<Counterpart> counterpart = make(dtype);
       try {
+        std::optional<Counterpart> counterpart = make(dtype);
         if (!counterpart) continue;
         auto twin = std::make_unique<Twin>(std::move(*counterpart), options_, budget);
         if (!twin->prober.outputs().fits(real_.outputs().base())) continue;

@@ -128,9 +128,11 @@ class Search {
 
   void examine(Index ordinal) {
     if (!examined_.insert(ordinal).second) return;
-    // Once one entry is proved wrong, its step serves to start from.
+    // Where the group was smooth, long steps have nothing more to show.
     std::optional<double> first;
-    if (evidence_) first = evidence_.entries.front().size;
+    if (inquiry_.smoothness == Smoothness::smooth && 1000 * root_.size < longest_step)
+      first = 30 * root_.size;
+    if (evidence_) first = std::min(evidence_.entries.front().size, longest_step);
     evidence_.add(test(inquiry_, Direction::entry(ordinal), first));
   }
 

@@ -11,8 +11,9 @@ namespace gradcheck {
 namespace {
 
 // Steps fall by the first ratio while f is rough or could be rounding to half precision, and then
-// by a power of epsilon. Neither is a whole number, lest a period be met at the same phase.
-constexpr double close_ratio = 2.9;
+// by a power of epsilon. The first is a power of the golden ratio, lest a period be met at the same
+// phase.
+constexpr double close_ratio = 2.618;
 double wide_ratio(double epsilon) { return std::max(close_ratio, std::pow(epsilon, -0.095)); }
 
 // Roughness is only rounding up to the first multiple of it, and may be the rounding of an
@@ -76,6 +77,8 @@ bool has_settled(Steps steps, double epsilon) {
   }
   if (!are_consistent(last, before)) return false;
   if (last.is_flat()) return before.is_flat() || only_rounds(before);
+  const bool fades = last.roughness <= before.roughness * std::pow(last.size / before.size, 2);
+  if (fades && is_within(last, std::sqrt(epsilon))) return true;
   const bool rises = spread(last) > spread(before);
   if (only_rounds(last)) return rises && last.rounding > before.rounding / 2;
   return rises && last.roughness < ordinary_rounding * last.rounding &&
@@ -88,26 +91,11 @@ void descend(const Line& line, const StepRange& range, Estimate& estimate) {
     const Differences step = line.differences(size);
     estimate.met_edge |= step.outside;
     if (step.valid) steps.push_back(step);
-    const bool is_exact = step.valid && steps.size() > 1 &&
-                          is_within(step, std::sqrt(range.epsilon) / 100) &&
-                          are_consistent(step, steps[steps.size() - 2]);
-    if ((step.valid ? is_exact || has_settled(steps, range.epsilon) : !step.outside) ||
-        size < 1.5 * range.least)
-      return;
+    if (step.valid ? has_settled(steps, range.epsilon) : !step.outside) return;
+    if (size < 1.5 * range.least) return;
     const bool is_close = step.valid && !step.is_flat() && size > epsilon_of(DType::bfloat16) &&
                           !is_within(step, sharp_share);
     size = std::max(size / (is_close ? close_ratio : wide_ratio(range.epsilon)), range.least);
-  }
-}
-
-void ascend(const Line& line, const StepRange& range, Estimate& estimate) {
-  std::vector<Differences>& steps = estimate.steps;
-  while (!estimate.met_edge && 2 * steps.front().size < range.greatest &&
-         only_rounds(steps.front()) && !is_within(steps.front(), converged_share / 10)) {
-    const double ratio = steps.front().is_flat() ? close_ratio * close_ratio : close_ratio;
-    const Differences step = line.differences(std::min(steps.front().size * ratio, range.greatest));
-    if (!step.valid) return;
-    steps.insert(steps.begin(), step);
   }
 }
 
@@ -162,6 +150,7 @@ double drift_at(Steps steps, std::size_t k) {
 
 void conclude(const Line& line, Estimate& estimate) {
   Steps steps = estimate.steps;
+  estimate.stair.reset();
   if (ends_kinked(steps)) {
     const Differences& before = steps[steps.size() - 2];
     Differences& last = estimate.best = steps.back();
@@ -203,6 +192,8 @@ double Estimate::error(double z) const {
   return (std::max(noise, best.outputs > 1 ? stirring : 0) + kinks) / best.distance + drift;
 }
 
+bool Estimate::has_signal() const { return is_within(best, converged_share); }
+
 double Estimate::steepness() const {
   double steepest = 0;
   for (const Differences& step : steps) steepest = std::max(steepest, step.swing / step.distance);
@@ -227,10 +218,29 @@ double Estimate::noise() const {
 Estimate estimate_slope(const Line& line, const StepRange& range) {
   Estimate estimate;
   descend(line, range, estimate);
-  if (!estimate) return estimate;
-  ascend(line, range, estimate);
-  conclude(line, estimate);
+  if (estimate) conclude(line, estimate);
   return estimate;
+}
+
+bool lengthen(const Line& line, const StepRange& range, Estimate& estimate) {
+  std::vector<Differences>& steps = estimate.steps;
+  const std::size_t before = steps.size();
+  while (estimate && !estimate.met_edge && 2 * steps.front().size < range.greatest &&
+         only_rounds(steps.front()) && !is_within(steps.front(), converged_share / 10)) {
+    const double ratio = steps.front().is_flat() ? close_ratio * close_ratio : close_ratio;
+    const Differences step = line.differences(std::min(steps.front().size * ratio, range.greatest));
+    if (!step.valid) break;
+    steps.insert(steps.begin(), step);
+  }
+  if (steps.size() > before) conclude(line, estimate);
+  return steps.size() > before;
+}
+
+void raise_noise(const Line& line, double noise, Estimate& estimate) {
+  if (!estimate || estimate.smoothness == Smoothness::staircase) return;
+  for (Differences& step : estimate.steps)
+    step.rounding = std::max(step.rounding, noise * std::sqrt(std::max(1., step.outputs)));
+  conclude(line, estimate);
 }
 
 void replicate(const Line& line, const StepRange& range, Estimate& estimate) {

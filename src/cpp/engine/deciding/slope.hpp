@@ -26,7 +26,7 @@ constexpr double longest_step = 0.25;
 struct StepRange {
   double first = longest_step;
   double least = 0;
-  double greatest = 0;  // steps rise towards this if rounding is all their error
+  double greatest = 0;  // for lengthen()
   double epsilon = 0;   // of the type that f is evaluated in
 };
 
@@ -54,11 +54,18 @@ struct Estimate {
   // Half the width of the interval, at z standard deviations. It holds every valid subgradient.
   double error(double z) const;
 
+  bool has_signal() const;   // whether f moved by far more than its roughness
   double steepness() const;  // the steepest secant at any step
   double noise() const;      // of one output, as far as the least steps show it
 };
 
 Estimate estimate_slope(const Line& line, const StepRange& range);
+
+// Adds longer steps while rounding is all their error. False if there are none.
+bool lengthen(const Line& line, const StepRange& range, Estimate& estimate);
+
+// Takes it that no step has less noise than this for each output that it moved.
+void raise_noise(const Line& line, double noise, Estimate& estimate);
 
 // Narrows the interval with more steps near the best one.
 void replicate(const Line& line, const StepRange& range, Estimate& estimate);

@@ -86,16 +86,18 @@ class GroupTesting {
     if (prober_.problem().claim == Claim::given || !inquiry_.claim().has_entries() ||
         prober_.evaluation_type(region) != DType::float64)
       return {};
-    const Probe probe = prober_.refine();
-    if (!probe.f.valid || probe.f.kinks == 0 ||
-        Suspect::from(inquiry_, steady.direction, probe).significance() > 1000)
-      return {};
+    const Probe near = prober_.refine();
+    const double significance = Suspect::from(inquiry_, steady.direction, near).significance();
+    if (!near.f.valid || near.f.kinks == 0 || significance > 1000) return {};
+    const Differences nearer = prober_.probe(steady.direction, steady.size / 4).f;
+    if (!nearer.valid || std::abs(4 * nearer.kinks / near.f.kinks - 1) > 0.5) return {};
     return check_beside_ties(inquiry_, region, evidence_);
   }
 
   void test_groups(const Region& region) {
     Group whole{prober_.random(region)};
     tune(whole, true);
+    prober_.secure_claim();
     if (is_too_random(whole)) return;
     measure(whole, array_rounds);
     std::vector<Group> queue{std::move(whole)};
@@ -132,9 +134,13 @@ class GroupTesting {
   // Finds the kind and size of step that show the group's entries best.
   void tune(Group& group, bool is_whole) {
     if (is_whole) inquiry_.noise = 0;
-    const Slope slope = Slope::measure(inquiry_, group.direction);
+    Slope slope = Slope::measure(inquiry_, group.direction);
     const Estimate& estimate = slope.estimate();
-    if (is_whole) learn_from(inquiry_, slope);
+    if (is_whole) slope.share_noise();
+    if (prober_.evaluation_type(group.direction.region) != DType::float64 ||
+        !estimate.best.is_flat()) {
+      if (slope.lengthen() && is_whole && inquiry_.noise == 0) slope.share_noise();
+    }
     if (is_whole && estimate) report_.note_residuals(slope.residuals());
     group.direction = slope.direction();
     group.size = estimate ? estimate.best.size : 0;

@@ -25,9 +25,11 @@ class Test {
         estimate_(slope_.estimate()),
         type_(prober_.evaluation_type(direction_.region)),
         z_(sigmas(++inquiry.looks)),
-        tolerance_(inquiry.allowed(direction_, slope_.probe()) / estimate_.best.distance + atol) {}
+        atol_(atol),
+        tolerance_(tolerance()) {}
 
   Measurement run() {
+    if (is_lost_in_rounding() && slope_.lengthen()) tolerance_ = tolerance();
     if (is_worth_replicating()) slope_.replicate();
     error_ = estimate_.error(z_);
 
@@ -45,6 +47,12 @@ class Test {
   }
 
  private:
+  double tolerance() const {
+    return inquiry_.allowed(direction_, slope_.probe()) / estimate_.best.distance + atol_;
+  }
+  bool is_lost_in_rounding() const {
+    return decide(residual(), estimate_.error(z_), tolerance_) == Decision::undecided;
+  }
   double residual() const { return estimate_.slope() - slope_.claimed(); }
   Decision decision() const { return decide(residual(), error_, tolerance_); }
 
@@ -71,10 +79,12 @@ class Test {
   double nearby_slopes() {
     const Differences& best = estimate_.best;
     const bool is_kinked = estimate_.smoothness == Smoothness::kinked;
-    const bool has_kinks =
-        inquiry_.smoothness != Smoothness::smooth && inquiry_.smoothness != Smoothness::staircase;
-    if (!is_kinked && !(best.is_flat() && is_half(type_)) && (is_half(type_) || !has_kinks))
-      return 0;
+    const bool may_be_kinked =
+        is_half(type_) ? (direction_.is_entry() ? best.is_flat() : !can_follow_claim())
+                       : !direction_.is_entry() || inquiry_.smoothness == Smoothness::kinked ||
+                             inquiry_.smoothness == Smoothness::unresolved;
+    if (!is_kinked && !may_be_kinked) return 0;
+    if (direction_.subset == Subset::zeros) return HUGE_VAL;  // no point nearby has any
 
     // The shortest step that shows the disagreement, and points far enough to clear the tie.
     const double blur = 2 * z_ * best.rounding / best.distance / std::abs(residual());
@@ -96,8 +106,11 @@ class Test {
     }
     // If each of n kinks takes a side at random, all on one side make up to root n times as much.
     const double kinks = direction_.is_random() ? 1 : static_cast<double>(direction_.region.size());
-    const double spread = std::sqrt(kinks * squares / nearby_points);
-    return has_two_sides && (direction_.is_entry() || direction_.is_random()) ? 0 : z_ * spread;
+    const double noise = 2 * best.noise() / best.distance * best.size / size;
+    const double spread = std::sqrt(kinks * std::max(0., squares / nearby_points - noise * noise));
+    return has_two_sides && (direction_.is_entry() || direction_.is_random())
+               ? 0
+               : error_ + z_ * spread;
   }
 
   // A claim from a narrower type than f is evaluated in is the gradient a few last places from x,
@@ -130,18 +143,26 @@ class Test {
   }
 
   // A secant is the mean of the slopes along it. Where no step is short beside the features of f,
-  // a right claim changes along the step by as much as it differs from the secant.
+  // or a group's kinks cancel each other's gaps, a right claim changes along the step by as much
+  // as it differs from the secant.
   double claim_along_step() {
-    if (!needs_long_steps() || !can_follow_claim()) return 0;
+    if (!can_follow_claim() || (direction_.is_entry() && !needs_long_steps())) return 0;
     const double size = estimate_.best.size;
-    double mean = 0;
-    for (double multiple : {1., direction_.is_one_sided() ? 2. : -1.}) {
+    double mean = 0, furthest = 0;
+    for (double multiple : {1., -1., 0.41, -0.29}) {
+      const bool is_end = std::abs(multiple) == 1;
+      if (!is_end && estimate_.has_signal()) break;
+      if (direction_.is_one_sided()) multiple += 1.5;
       const Prober::Excursion there(prober_, prober_.centre_at(direction_, size, multiple));
       if (!there) return HUGE_VAL;
-      mean += prober_.claimed_slope(direction_, size) / 2;
+      const double change =
+          there.gain_over_x(direction_.region) / multiple / (estimate_.best.distance / 2);
+      mean += is_end * change / 2;
+      furthest = std::max(furthest, std::abs(change));
     }
-    const double towards = (mean - slope_.claimed()) * (residual() > 0 ? 1 : -1);
-    return error_ + 1.5 * std::max(0., towards);
+    // Where f hardly moves beyond its noise, that noise may be what f does between the points.
+    return error_ + (estimate_.has_signal() ? 1.5 * std::max(0., residual() > 0 ? mean : -mean)
+                                            : 2 * furthest);
   }
 
   bool needs_long_steps() const {
@@ -154,7 +175,7 @@ class Test {
             }));
   }
   bool can_follow_claim() const {
-    return prober_.problem().claim != Claim::given && !direction_.follows_claim();
+    return prober_.problem().claim != Claim::given && inquiry_.claim().has_entries();
   }
 
   // Such an f is smooth around x, but jumps wherever its count of iterations changes. That depends
@@ -184,7 +205,7 @@ class Test {
                                    .least = std::max(off / slope_per_jump, 16 * noise),
                                    .steepest = std::max(8 * end.swing, inquiry_.claim().signal()),
                                    .order = 6,
-                                   .stretches = 32});
+                                   .stretches = 16});
     return *inquiry_.jumps;
   }
 
@@ -203,9 +224,10 @@ class Test {
              "staircase; if f only rounds inside, the claim is wrong. Check a version of f that "
              "does not round.";
     }
-    if (estimate_.best.size > longest_step && needs_long_steps() && !can_follow_claim()) {
-      return disagree +
-             " for steps larger than x, and shorter ones are lost in rounding. Use a wider type.";
+    const bool is_flat = std::ranges::all_of(estimate_.steps, &Differences::is_flat);
+    if (needs_long_steps() && !can_follow_claim() && !is_flat &&
+        (estimate_.best.size > longest_step || !estimate_.has_signal())) {
+      return disagree + " for long steps, and shorter ones are lost in rounding. Use a wider type.";
     }
     if (may_be_solver()) {
       return disagree +
@@ -221,8 +243,8 @@ class Test {
   const Direction& direction_;
   const Estimate& estimate_;
   const DType type_;
-  const double z_, tolerance_;
-  double error_ = 0;
+  const double z_, atol_;
+  double tolerance_, error_ = 0;
 };
 
 }  // namespace

@@ -182,9 +182,9 @@ class Widening {
 std::optional<Report> check_widened(Prober& real, Model& model, const Options& options) {
   for (DType dtype : wider_types(real)) {
     real.workspace().settle();
-    std::optional<Counterpart> counterpart = model.widened(dtype);
-    if (!counterpart) continue;
     try {
+      std::optional<Counterpart> counterpart = model.widened(dtype);
+      if (!counterpart) continue;
       Twin wide(std::move(*counterpart), options, real.budget());
       if (auto report = Widening(real, wide.prober, options).run()) return report;
     } catch (const std::exception&) {

@@ -45,13 +45,15 @@ bool ExtentFinder::explains(const Region& region) {
   const Direction& along = suspect->direction;
   Residuals residuals;
   for (int round = 0; round < 3; ++round) {
-    const Probe probe =
-        prober_.probe({rest, prober_.fresh_key(), along.is_random() ? along.aim : Aim::random,
-                       Subset::all, along.is_random() && along.relative},
-                      suspect->size);
+    Probe probe =
+        prober_.difference({rest, prober_.fresh_key(), along.is_random() ? along.aim : Aim::random,
+                            Subset::all, along.is_random() && along.relative},
+                           suspect->size);
     if (!probe.f.valid) return false;
-    residuals.add(inquiry_, probe);
     const double one_more = least_error * probe.claim.leaves.front().shortest;
+    if (Residuals alone; alone.add(inquiry_, probe), alone.is_significant())
+      probe = prober_.refine();
+    residuals.add(inquiry_, probe);
     if (residuals.is_significant() || 2 * residuals.rms() > one_more) return false;
     if (residuals.upper_bound(0.01) < one_more) return true;
   }

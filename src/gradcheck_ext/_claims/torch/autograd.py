@@ -1,7 +1,8 @@
 """torch.autograd as the claim."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,10 +17,11 @@ from ..._arrays.torch import (
     set_versions,
     versions_of,
 )
-from ..._core import Access, Problem, Undo
+from ..._core import Access, Undo
 from ..._problem import Function, PyTree, Variable
 from ..._report import Report, Status
 from ..autodiff import Arrays, Autodiff, Backward
+from ..claim import Claim
 from . import graph
 from .backward import Gradients, accumulated, captured, differentiable, pull
 
@@ -50,9 +52,13 @@ class Autograd(Autodiff):
     def follows(self, variable: Variable) -> bool:
         return variable.framework is TORCH
 
-    def prepare(self, problem: Problem, undo: Undo) -> None:
-        super().prepare(problem, undo)
+    def prepare(self, undo: Undo) -> None:
         leave_inference_mode(undo)
+
+    def take_after(self, real: Claim, around: Callable[[Any], Any]) -> None:
+        super().take_after(real, around)
+        if isinstance(real, Autograd):
+            self._retains, self._accumulates = real._retains, real._accumulates
 
     def choose(self, results: list[PyTree]) -> Arrays:
         if self._chosen is None:
@@ -120,7 +126,9 @@ class Autograd(Autodiff):
         self._rebinds = addresses != [tensor.data_ptr() for tensor in borrowed]
         if not self._is_surveyed:
             self._is_surveyed = True
-            if any(one.x.dtype.char in "fF" for one in self.variables):  # all that autocast lowers
+            if any(
+                one.work.dtype.char in "fF" for one in self.variables
+            ):  # all that autocast lowers
                 self.problem.inner_precision = graph.inner_precision(self.outputs)
             self.learn(any(y.requires_grad for y in self.outputs))
 

@@ -17,20 +17,29 @@ Gradients = Sequence[Tensor | None]
 Way = Callable[[Tensors, Tensors, Tensors, bool], Gradients]
 
 
+def _run(
+    outputs: Tensors, sources: Tensors, upstream: Tensors, retain: bool, create_graph: bool = False
+) -> Gradients:
+    """Without sources, into .grad."""
+    if any(type(one) not in (Tensor, torch.nn.Parameter) for one in outputs + sources):
+        if not sources:
+            return torch.autograd.backward(outputs, upstream, retain) or ()
+        options = {"retain_graph": retain, "create_graph": create_graph, "allow_unused": True}
+        return torch.autograd.grad(outputs, sources, upstream, **options)
+    # The public functions would lift a function mode, and their checks of the arguments take as
+    # long as a small backward pass and import SymPy.
+    flags = {"allow_unreachable": True, "accumulate_grad": not sources}
+    return _engine_run_backward(outputs, upstream, retain, create_graph, sources, **flags)
+
+
 def captured(outputs: Tensors, sources: Tensors, upstream: Tensors, retain: bool) -> Gradients:
-    if torch.overrides.has_torch_function(outputs + sources):
-        return torch.autograd.grad(outputs, sources, upstream, retain, allow_unused=True)
-    # The same without its checks of the arguments, which take as long as a small backward pass
-    # and import SymPy.
-    return _engine_run_backward(
-        outputs, upstream, retain, False, sources, allow_unreachable=True, accumulate_grad=False
-    )
+    return _run(outputs, sources, upstream, retain)
 
 
 def differentiable(
     outputs: Tensors, sources: Tensors, upstream: Tensors, retain: bool
 ) -> Gradients:
-    return torch.autograd.grad(outputs, sources, upstream, retain, True, allow_unused=True)
+    return _run(outputs, sources, upstream, retain, create_graph=True)
 
 
 def set_gradients_aside(leaves: Iterable[Tensor], undo: Undo) -> None:
@@ -47,7 +56,7 @@ def accumulated(outputs: Tensors, sources: Tensors, upstream: Tensors, retain: b
     """By way of .grad, where a backward pass inside this one leaves its results."""
     with Undo() as undo:
         set_gradients_aside({*sources, *leaves_of(outputs)}, undo)
-        torch.autograd.backward(outputs, upstream, retain)
+        _run(outputs, (), upstream, retain)
         return [source.grad for source in sources]
 
 

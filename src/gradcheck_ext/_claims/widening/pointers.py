@@ -1,0 +1,80 @@
+"""Stops a wide call before it hands its arrays to native code that checks no types.
+
+Such code may copy `x.nbytes` into a buffer that was made for the real type.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType, FrameType
+from typing import Any
+
+from ..._core import Undo
+
+# The names by which Python code gets at an array's address.
+_ADDRESSES = frozenset(
+    {"ctypes", "data_ptr", "from_buffer", "__array_interface__", "__cuda_array_interface__"}
+)
+_UNTYPED = {"ctypes", "_ctypes", "cffi", "_cffi_backend"}
+_CHECK_TYPES = {
+    *sys.stdlib_module_names,
+    *("numpy", "scipy", "ml_dtypes", "numba", "pandas", "sklearn", "cupy", "cupyx"),
+    *("torch", "triton", "jax", "jaxlib", "optree", "gradcheck_ext"),
+} - _UNTYPED
+
+
+class _RawPointer(BaseException):
+    """No handler in the user's code catches it."""
+
+
+def _package(module: str | None) -> str:
+    return (module or "").partition(".")[0]
+
+
+def _may_ignore_types(function: object, typed_arrays: bool) -> bool:
+    if not isinstance(function, BuiltinFunctionType):
+        return _package(type(function).__module__) in _UNTYPED
+    package = _package(function.__module__ or type(function.__self__).__module__)
+    return package in _UNTYPED or not (typed_arrays or package in _CHECK_TYPES)
+
+
+def _watch(typed_arrays: bool, frame: FrameType, event: str, called: object) -> None:
+    if event not in ("call", "c_call"):
+        return
+    if _package(frame.f_globals.get("__name__")) in _CHECK_TYPES:
+        is_raw = frame.f_code.co_name == "from_param"  # np.ctypeslib.ndpointer
+    elif event == "call":
+        is_raw = not _ADDRESSES.isdisjoint(frame.f_code.co_names)
+    else:
+        is_raw = _may_ignore_types(called, typed_arrays)
+    if is_raw:
+        raise _RawPointer
+
+
+def _resume(profiler: Any) -> None:
+    sys.setprofile(None)
+    if profiler is not None:
+        getattr(profiler, "enable", partial(sys.setprofile, profiler))()  # cProfile is no function
+
+
+def refusing_raw_pointers(function: Callable[..., Any], typed_arrays: bool) -> Callable[..., Any]:
+    """Watches the first call. With `typed_arrays`, extension modules are trusted to check."""
+    is_cleared = False
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_cleared
+        if is_cleared:
+            return function(*args, **kwargs)
+        try:
+            if _may_ignore_types(function, typed_arrays):
+                raise _RawPointer
+            with Undo() as undo:
+                undo.push(_resume, sys.getprofile())
+                sys.setprofile(partial(_watch, typed_arrays))
+                result = function(*args, **kwargs)
+        except _RawPointer:
+            raise TypeError("it may hand a raw pointer to native code") from None
+        is_cleared = True
+        return result
+
+    return watched

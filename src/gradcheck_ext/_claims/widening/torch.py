@@ -1,0 +1,198 @@
+"""PyTorch in a wider type, with nothing of the user's changed.
+
+A function mode stands a wide copy in for each narrow tensor that an operation meets, whether it is
+a parameter, a buffer or in a closure, and the wide type for each narrow one that is asked for.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import _SingleLevelFunction
+from torch.overrides import TorchFunctionMode
+
+from ..._arrays.torch import TORCH_DTYPES
+from ..._core import Undo
+from ..._problem import StandIns
+from ..._storage import has_room
+from .widener import Function, Widener
+
+_WIDER: dict[object, dict[torch.dtype, torch.dtype]] = {
+    None: {},
+    np.dtype(np.float32): {torch.bfloat16: torch.float32, torch.float16: torch.float32},
+    np.dtype(np.float64): {
+        **dict.fromkeys((torch.bfloat16, torch.float16, torch.float32), torch.float64),
+        torch.complex64: torch.complex128,
+    },
+}
+_CASTS = {
+    Tensor.bfloat16: torch.bfloat16,
+    Tensor.half: torch.float16,
+    Tensor.float: torch.float32,
+    Tensor.cfloat: torch.complex64,
+}
+
+# Their values depend on the type, so they are drawn in the real one.
+_DRAWS = {torch.rand, torch.randn, torch.rand_like, torch.randn_like}
+_DRAWS_IN_PLACE = {Tensor.uniform_, Tensor.normal_, Tensor.exponential_}
+
+_running = threading.local()
+
+
+class _Mode(TorchFunctionMode):
+    def __init__(self, inputs: StandIns) -> None:
+        super().__init__()
+        self._inputs, self._wider = inputs, _WIDER[inputs.wide]
+        self._real = min(
+            (TORCH_DTYPES.get(one.x.dtype, torch.float32) for one in inputs.variables),
+            key=lambda dtype: dtype.itemsize,
+        )
+        self._borrowed = {id(leaf): number for number, leaf in inputs.real.items()}
+        self._copies: dict[int, tuple[Tensor, Tensor]] = {}  # with the tensor that keeps the id
+        self._bytes = 0
+
+    def begin(self) -> None:
+        """The copies last for one forward pass and its backward passes, and take their writes."""
+        self._copies, self._bytes = {}, 0
+
+    def widen(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            if id(value) in self._borrowed:
+                return self._stand_in(value)
+            return self._copy(value) if value.dtype in self._wider else value
+        if type(value) in (list, tuple):
+            return type(value)(map(self.widen, value))
+        return self._wider.get(value, value) if isinstance(value, torch.dtype) else value
+
+    def _stand_in(self, real: Tensor) -> Tensor:
+        copy: Tensor = self._inputs.lent(self._borrowed[id(real)])
+        if real._backward_hooks and copy.requires_grad and not copy._backward_hooks:
+            for hook in real._backward_hooks.values():
+                copy.register_hook(hook)  # type: ignore[no-untyped-call]
+        return copy
+
+    def _copy(self, tensor: Tensor) -> Tensor:
+        if id(tensor) not in self._copies:
+            dtype = self._wider[tensor.dtype]
+            self._bytes += tensor.numel() * dtype.itemsize * (tensor.layout is torch.strided)
+            if tensor.is_cpu and not has_room(self._bytes):
+                raise RuntimeError("wide copies of the tensors that f reads do not fit in memory")
+            with torch.enable_grad():  # type: ignore[no-untyped-call]
+                if tensor.is_leaf:  # so that no gradient reaches the user's
+                    copy = tensor.detach().to(dtype).requires_grad_(tensor.requires_grad)
+                else:
+                    copy = tensor.to(dtype)
+            self._copies[id(tensor)] = tensor, copy
+        return self._copies[id(tensor)][1]
+
+    def _draw(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
+        if func in _DRAWS_IN_PLACE:
+            target: Tensor = self.widen(args[0])
+            drawn = func(torch.empty_like(target, dtype=self._real), *args[1:], **kwargs)
+            return target.copy_(drawn)
+        like = args[0].dtype if args and isinstance(args[0], Tensor) else None
+        if (kwargs.get("dtype") or like) in self._wider.values():
+            kwargs["dtype"] = self._real
+        drawn = func(*args, **kwargs)
+        return self.widen(drawn)  # type: ignore[no-any-return]
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if self._wider and (func in _DRAWS or func in _DRAWS_IN_PLACE):
+            return self._draw(func, args, dict(kwargs or {}))
+        if func in _CASTS:
+            func, args = Tensor.to, (args[0], _CASTS[func])
+        keywords = {key: self.widen(value) for key, value in kwargs.items()} if kwargs else {}
+        with torch._C._DisableAutocast():
+            result = func(*map(self.widen, args), **keywords)
+        if isinstance(result, Tensor) and result.dtype in self._wider:  # of the default type
+            return result.to(self._wider[result.dtype])
+        return result
+
+
+def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    """A Function is handed its tensors without the mode being asked."""
+    if mode := getattr(_running, "mode", None):
+        with torch._C.DisableTorchFunction():
+            args = tuple(map(mode.widen, args))
+    return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
+
+
+class _Settings:
+    """What is global to the process, and is changed while any thread makes a wide call."""
+
+    lock, users, undo = threading.Lock(), set[int](), Undo()
+
+    @classmethod
+    def enter(cls) -> None:
+        with cls.lock:
+            cls.users.add(threading.get_ident())
+            if len(cls.users) > 1:
+                return
+            cls.undo.push(_forget_apply)
+            _SingleLevelFunction.apply = classmethod(_apply)  # type: ignore[attr-defined]
+            if "torch._dynamo" in sys.modules:  # nothing is compiled for the wide type
+                stance = torch.compiler.set_stance("force_eager")  # type: ignore[no-untyped-call]
+                cls.undo.push(stance.__exit__, None, None, None)
+            backends: Any = torch.backends
+            for owner in (backends.cuda.matmul, backends.cudnn, backends.mkldnn):
+                for operation in (owner, *(getattr(owner, one, None) for one in _OPERATIONS)):
+                    if (shortcut := getattr(operation, "fp32_precision", "")) in ("tf32", "bf16"):
+                        cls.undo.push(setattr, operation, "fp32_precision", shortcut)
+                        operation.fp32_precision = "ieee"
+
+    @classmethod
+    def leave(cls) -> None:
+        with cls.lock:
+            cls.users.discard(threading.get_ident())
+            if not cls.users:
+                cls.undo.__exit__(None, None, None)
+
+
+_OPERATIONS = ("matmul", "conv", "rnn")
+
+
+def _forget_apply() -> None:
+    if "apply" in vars(_SingleLevelFunction):
+        del _SingleLevelFunction.apply  # type: ignore[attr-defined]
+
+
+def _leave(mode: _Mode) -> None:
+    _running.mode = None
+    if torch.overrides._get_current_function_mode() is mode:  # type: ignore[no-untyped-call]
+        mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+    _Settings.leave()
+
+
+class TorchWidener(Widener):
+    def __init__(self, inputs: StandIns) -> None:
+        super().__init__(inputs)
+        self._mode = _Mode(inputs)
+
+    def _inside(self, is_fresh: bool, function: Function, *args: Any, **kwargs: Any) -> Any:
+        if is_fresh:
+            self._mode.begin()
+        if getattr(_running, "mode", None) is self._mode:
+            return function(*args, **kwargs)
+        with Undo() as undo:
+            undo.push(_leave, self._mode)
+            _Settings.enter()
+            _running.mode = self._mode
+            self._mode.__enter__()  # type: ignore[no-untyped-call]
+            return function(*args, **kwargs)
+
+    def forward(self, f: Function) -> Function:
+        return partial(self._inside, True, super().backward(f))
+
+    def backward(self, claim: Function) -> Function:
+        return partial(self._inside, False, super().backward(claim))
