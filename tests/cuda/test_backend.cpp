@@ -178,12 +178,8 @@ TEST_CASE("upstream weights and changes of outputs equal the CPU's") {
     samples[0].set(9, INFINITY);
     const Twins upstream(DType::float64, {size});
     for (const Stencil& stencil : {two_point, central}) {
-      const UpstreamRule rule{.key = 5,
-                              .alignment = 1,
-                              .balanced = stencil.points > 2,
-                              .roughest = 8,
-                              .swing = 3,
-                              .boost = 16};
+      const UpstreamRule rule{
+          .key = 5, .mean = 0.5, .balanced = stencil.points > 2, .swing = 3, .boost = 16};
       require_same_sums<Change>(size, 9000, [&](bool is_gpu, auto& bins) {
         OutputTask task{{stencil, 1e-3, 1e-5}, &samples[0].on(is_gpu), {}, &upstream.on(is_gpu)};
         for (int k = 0; k < max_points; ++k) {

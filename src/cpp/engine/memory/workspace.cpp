@@ -153,6 +153,18 @@ void unless_faulted(Pass pass) noexcept {
   }
 }
 
+// Gives the held entries their bits back, and lets go of them.
+void release(Leaf& leaf) noexcept {
+  if (leaf.variable->access == Access::in_place) {
+    unless_faulted([&] { leaf.backend().copy(leaf.work(), leaf.origin(), leaf.held); });
+  } else if (leaf.variable->access == Access::mapped && leaf.held.size() > 0) {
+    drop_pages(leaf.variable->work);
+    drop_pages(leaf.variable->x);
+  }
+  leaf.held = {};
+  if (!leaf.guards_all) leaf.storage.reset();
+}
+
 struct Guarded {
   Operand work, origin;
   Interval entries;
@@ -202,9 +214,11 @@ Workspace::Workspace(const Problem& problem, std::optional<Index> max_memory,
 }
 
 Workspace::~Workspace() {
-  release();
-  for (const Leaf& leaf : leaves_) {
-    if (leaf.variable->access != Access::in_place || !leaf.guards_all) continue;
+  for (Leaf& leaf : leaves_) {
+    const bool is_saved_whole = leaf.variable->access == Access::in_place && leaf.guards_all;
+    const bool has_rest = is_saved_whole && leaf.held.size() < leaf.variable->x.size();
+    release(leaf);
+    if (!has_rest) continue;
     // Pages that were not written may be shared, as after a fork, and are best left so.
     const Guarded all = guarded(leaf);
     unless_faulted([&] {
@@ -215,25 +229,29 @@ Workspace::~Workspace() {
 }
 
 void Workspace::guard(Index room) {
-  std::vector<Leaf*> borrowed;
+  const auto save_whole = [&](Leaf& leaf) {
+    const Array& x = leaf.variable->x;
+    make_room(leaf, x.size());
+    copy(leaf, {&leaf.saved}, {&x}, {0, x.size()});
+    leaf.guards_all = true;
+  };
+  std::vector<Leaf*> large;
   for (Leaf& leaf : leaves_) {
-    if (leaf.variable->access == Access::in_place) borrowed.push_back(&leaf);
+    if (leaf.variable->access != Access::in_place) continue;
+    leaf.variable->x.size() > small_array ? large.push_back(&leaf) : save_whole(leaf);
   }
   // An array that is checked whole is saved anyway while its part is held.
-  std::ranges::stable_sort(borrowed, {}, [](const Leaf* leaf) {
+  std::ranges::stable_sort(large, {}, [](const Leaf* leaf) {
     return std::pair(leaf->selection.is_whole(), leaf->variable->x.size());
   });
-  for (Leaf* leaf : borrowed) {
+  for (Leaf* leaf : large) {
     const Array& x = leaf->variable->x;
-    const Index size = x.size(), bytes = size > small_array ? size * item_size(x.dtype) : 0;
-    if (bytes > room) {
+    if (x.size() > room / item_size(x.dtype)) {
       leaf->sentinels = read_sentinels(*leaf);
-      continue;
+    } else {
+      room -= x.size() * item_size(x.dtype);
+      save_whole(*leaf);
     }
-    room -= bytes;
-    make_room(*leaf, size);
-    copy(*leaf, {&leaf->saved}, {&x}, {0, size});
-    leaf->guards_all = true;
   }
 }
 
@@ -268,19 +286,6 @@ void Workspace::copy(const Leaf& leaf, const Operand& to, const Operand& from,
   in_slices(entries, [&](Interval slice) { leaf.backend().copy(to, from, slice); });
 }
 
-void Workspace::release() noexcept {
-  for (Leaf& leaf : leaves_) {
-    if (leaf.variable->access == Access::in_place) {
-      unless_faulted([&] { leaf.backend().copy(leaf.work(), leaf.origin(), leaf.held); });
-    } else if (leaf.variable->access == Access::mapped && leaf.held.size() > 0) {
-      drop_pages(leaf.variable->work);
-      drop_pages(leaf.variable->x);
-    }
-    leaf.held = {};
-    if (!leaf.guards_all) leaf.storage.reset();
-  }
-}
-
 void Workspace::hold(const Region& part) {
   if (part == held_) return;
   if (!held_.empty()) {
@@ -289,7 +294,7 @@ void Workspace::hold(const Region& part) {
       const Leaf& leaf = leaves_[i];
       if (leaf.variable->access == Access::copy) copy(leaf, leaf.work(), leaf.origin(), entries);
     });
-    release();
+    std::ranges::for_each(leaves_, release);
   }
   held_ = part;
   for_each_piece(part, [&](std::size_t i, Interval entries) {

@@ -108,7 +108,6 @@ class Workspace {
   void plan_parts(std::optional<Index> max_memory);
   void copy(const Leaf& leaf, const Operand& to, const Operand& from, Interval entries) const;
   void put_back(const Region& region);
-  void release() noexcept;
 
   std::vector<Leaf> leaves_;
   std::vector<Interval> addresses_;  // of the work arrays, with both ends ascending
