@@ -53,8 +53,7 @@ def test_without_inplace_x_is_never_written(x):
 
 
 @pytest.mark.parametrize("rows", [None, [1, 4]])
-def test_an_f_that_overwrites_its_input_in_place(rng, rows):
-    x = rng.normal(size=(6, 5))
+def test_an_f_that_overwrites_its_input_in_place(x, rows):
     before, grad = x.tobytes(), 2 * np.cos(2 * x)
 
     def f(x):

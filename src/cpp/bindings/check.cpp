@@ -76,6 +76,7 @@ class PythonModel final : public Model {
     const auto claims =
         std::make_shared<py::list>(call_back(callbacks_.attr("pull_back"), weights, scatter));
     std::vector<Gradient> gradients;
+    gradients.reserve(claims->size());
     for (py::handle claim : *claims) gradients.push_back(to_gradient(claim, claims));
     return gradients;
   }

@@ -369,7 +369,8 @@ void Workspace::reset() {
 }
 
 void Workspace::open(const Region& region) {
-  if (has_sentinels_ && loans_ > audited_ * audit_spacing) audit();
+  const bool is_first_and_cheap = audited_ == 0 && leaves_.back().ordinals.end <= small_array;
+  if ((has_sentinels_ || is_first_and_cheap) && loans_ > audited_ * audit_spacing) audit();
   const bool rewrites_everything = guards_only_held_ && region == held_;
   if (!rewrites_everything) {
     if (overwritten_) {
@@ -384,7 +385,10 @@ void Workspace::open(const Region& region) {
 }
 
 bool Workspace::audit() {
+  // Where everything had moved, putting it back hides what f wrote, and the audit is still due.
+  const bool is_blind = guards_only_held_ && !has_sentinels_ && moved_ == held_;
   put_back(std::exchange(moved_, {}));
+  if (is_blind) return false;
   if (std::exchange(audited_, loans_) == loans_ && !overwritten_) return false;
   bool intact = true;
   for (const Leaf& leaf : leaves_) {
