@@ -73,10 +73,12 @@ def test_state_in_attributes_containers_and_plain_objects():
     model = nn.Linear(8, 8)
     model.scale, model.steps, model.history = torch.ones(()), 0, {"means": [torch.ones(8)]}
     model.average = SimpleNamespace(value=torch.ones(8))
+    model.counts = torch.zeros(2).numpy()
     more = [model.history["means"][0], model.average.value]
 
     def loss(m):
         m.steps += 1
+        m.counts += 1
         m.history["means"].append(m.history["means"][0].mul_(2))
         m.average.value = m.average.value.add_(1) * 2
         m.last = m(X) * m.scale.add_(1) * m.steps * sum(m.history["means"]) * m.average.value
@@ -84,7 +86,7 @@ def test_state_in_attributes_containers_and_plain_objects():
 
     assert leaves_alone(model, loss, more)
     assert (model.steps, len(model.history["means"]), hasattr(model, "last")) == (0, 1, False)
-    assert model.average.value is more[1]
+    assert model.average.value is more[1] and not model.counts.any()
 
 
 def test_a_view_of_a_weight_moves_with_it():

@@ -12,6 +12,9 @@ _Arguments = TypeVarTuple("_Arguments")
 _Array: TypeAlias = NDArray[Any]
 _Indices: TypeAlias = NDArray[np.int64]
 
+_Unary: TypeAlias = Callable[[object, object], _Array | None]
+_Binary: TypeAlias = Callable[[object, object, object], _Array | None]
+
 class _Memory(Protocol):
     """A NumPy array or a DeviceArray."""
 
@@ -251,5 +254,40 @@ class cuda:
     sum_rows: Callable[[_Memory, _Memory, _Indices, _Indices], None]
     synchronize: Callable[[_Memory], None]
 
-ops: Any
-testing: Any
+class ops:
+    # An elementwise kernel takes its inputs and `out`, and returns None if they need converting.
+    tanh: _Unary
+    dtanh: _Unary
+    sigmoid: _Unary
+    dsigmoid: _Unary
+    relu: _Unary
+    drelu: _Unary
+    exp: _Unary
+    log: _Unary
+    square: _Unary
+    sqrt: _Unary
+    clip: _Binary
+    inv_sqrt: _Binary
+    dropout: _Binary
+    xe_ll: _Binary
+    xe_dx: _Binary
+    squarenorm: Callable[[Values], float]
+    norm2one: Callable[[Values, _Indices | None], None]
+    random: Callable[[Values, float, float, int], None]
+    copy: Callable[[Values, Values], None]
+    fill: Callable[[list[Values], float], None]
+    select_elements: Callable[[Values, Values, _Indices], None]
+
+class testing:
+    # The last argument of whatever is random is a seed.
+    uniform_random: Callable[[int, int], int]
+    random_string: Callable[[int, int], str]
+    sequence_starts: Callable[[int, int], list[int]]
+    subsequence_starts: Callable[[list[int], int], list[int]]
+    sequence_dims: Callable[[list[int], int], list[list[int]]]
+    random_sparse_matrix: Callable[
+        [int, int, bool, bool, int], tuple[_Indices, _Indices, _Array | None]
+    ]
+    approximately_equal: Callable[[float, float, float], bool]
+    assert_vector_equal: Callable[[_Array, _Array], None]
+    assert_matrix_equal: Callable[[object, object], None]

@@ -44,6 +44,10 @@ def _of_process() -> list[object]:
         np.geterr(),
         torch.is_grad_enabled(),
         torch._C._len_torch_function_stack(),
+        torch._C._len_torch_dispatch_stack(),
+        torch.get_default_dtype(),
+        torch.backends.cudnn.conv.fp32_precision,
+        torch.backends.cuda.matmul.fp32_precision,
         torch.get_rng_state().tolist(),
         random.getstate(),
         np.random.get_state()[1].tolist(),
@@ -66,6 +70,10 @@ def _check(f: Callable[..., float], x: dict[str, np.ndarray]) -> object:
     return gx.check(f, x, {"w": 0.5 * np.cos(0.5 * x["w"])}, rows=[1, 4], inplace=True)
 
 
+def _check_whole(f: Callable[..., float], x: dict[str, np.ndarray]) -> object:
+    return gx.check(f, x, {"w": 0.5 * np.cos(0.5 * x["w"])}, inplace=True)
+
+
 def _spot() -> Subject:
     w = np.linspace(-1, 1, 24).reshape(6, 4)
 
@@ -86,9 +94,9 @@ def _tensors(entry: Callable[..., object], requires_grad: bool) -> Subject:
     return Subject(lambda: entry(f, (x, steps)), lambda: _of_tensors(x, steps))
 
 
-def _module() -> Subject:
+def _module(dtype: torch.dtype) -> Subject:
     layers = nn.Embedding(9, 4, max_norm=1.0), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Linear(4, 1)
-    module = nn.Sequential(*layers).double()
+    module = nn.Sequential(*layers).to(dtype)
     module[1].bias.requires_grad_(False)
     module[3].bias.grad = torch.ones_like(module[3].bias)
     module[3].bias.register_post_accumulate_grad_hook(print)
@@ -110,12 +118,14 @@ def _module() -> Subject:
 SUBJECTS: dict[str, Callable[[], Subject]] = {
     "check": lambda: _arrays(_check),
     "check, byte-swapped": lambda: _arrays(_check, ">f8"),
+    "check, widened": lambda: _arrays(_check_whole, "f4"),
     "check, tensors": lambda: _tensors(
         lambda f, x: gx.check(lambda x: f(*x), x, inplace=True), requires_grad=False
     ),
     "numerical_gradient": lambda: _arrays(lambda f, x: gx.numerical_gradient(f, x, inplace=True)),
     "checkgrad": _spot,
-    "check_module": _module,
+    "check_module": lambda: _module(torch.float64),
+    "check_module, widened": lambda: _module(torch.float32),
     "gradcheck": lambda: _tensors(gradcheck, requires_grad=True),
     "gradgradcheck": lambda: _tensors(gradgradcheck, requires_grad=True),
 }

@@ -6,12 +6,13 @@ import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from . import worker as tasks
 from .job import Job, Outcome
 from .payload import pack
 
+T = TypeVar("T")
 Poll = Callable[[], None]
 
 
@@ -40,9 +41,11 @@ class Processes:
         """Only a hint at how far to look ahead; the Executor interface does not tell."""
         return getattr(self._executor, "_max_workers", None) or os.cpu_count() or 2
 
-    def _submit(self, worker: str | None, *call: Any) -> "Future[Any]":
+    def _submit(
+        self, worker: str | None, task: Callable[..., T], *arguments: object
+    ) -> "Future[T]":
         """On that worker, if the executor can be told so."""
-        future: Future[Any] = self._executor.submit(*call)
+        future: Future[T] = self._executor.submit(task, *arguments)
         return future
 
     def evaluate(self, points: Sequence[bytes], meanwhile: Poll, poll: Poll) -> list[Outcome]:
@@ -78,9 +81,11 @@ class Dask(Processes):
     def _count_workers(self) -> int:
         return max(2, sum(self._executor._client.nthreads().values()))
 
-    def _submit(self, worker: str | None, *call: Any) -> "Future[Any]":
+    def _submit(
+        self, worker: str | None, task: Callable[..., T], *arguments: object
+    ) -> "Future[T]":
         place = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        future: Future[Any] = self._executor.submit(*call, pure=False, **place)
+        future: Future[T] = self._executor.submit(task, *arguments, pure=False, **place)
         return future
 
 
@@ -99,7 +104,7 @@ def pool_for(executor: Any, job: Job) -> Threads | Processes:
     return Processes(executor, job)
 
 
-def _results(futures: "list[Future[Any]]", meanwhile: Poll, poll: Poll) -> list[Any]:
+def _results(futures: "list[Future[T]]", meanwhile: Poll, poll: Poll) -> list[T]:
     try:
         meanwhile()
         for future in futures:

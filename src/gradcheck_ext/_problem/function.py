@@ -138,8 +138,8 @@ class Function:
     def threads(self, workers: int | None) -> int:
         """How many threads call f at once."""
         count = 1 if workers is None else whole_number("workers", workers)
-        if not 1 <= count <= 4096:
-            raise ValueError(f"workers is {workers}; it must be from 1 to 4096")
+        if count > 4096:  # the engine refuses too few
+            raise ValueError(f"workers is {workers}; it must be at most 4096")
         if count > 1 and self.native_loss is None:
             raise TypeError(
                 "workers runs a native f on several threads, but f is a Python function; wrap a "

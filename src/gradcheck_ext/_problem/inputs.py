@@ -211,8 +211,9 @@ class Inputs:
     def make_tangents(self) -> None:
         for one in self.variables:
             work = one.work
-            is_host = isinstance(work, np.ndarray)
-            one.tangent = np.zeros(work.shape, work.dtype) if is_host else work.zeros()
+            one.tangent = (
+                work.zeros() if isinstance(work, DeviceArray) else np.zeros(work.shape, work.dtype)
+            )
 
     def shaped_like_x(self, arrays: Sequence[Values | None]) -> PyTree:
         """One array for each variable, in the structure and the types of x; None elsewhere."""

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._arrays import DType
 from .._claims import Derived
 from .._claims.jax import as_float_array
 from .._entry import GradientError, check
 from .._entry.second_opinion import engine_rtol, is_accepted
+from .._problem import PyTree
 from .._report import Report
 
 Tolerance = float | Mapping[Any, float] | None
@@ -29,7 +31,7 @@ class _Mismatch(GradientError):
 
 def check_grads(
     f: Callable[..., Any],
-    args: Sequence[Any],
+    args: Sequence[PyTree],
     order: int,
     modes: Sequence[str] = ("fwd", "rev"),
     atol: Tolerance = None,
@@ -45,7 +47,7 @@ def check_grads(
     if not modes or not set(modes) <= _MODES.keys():
         raise ValueError(f"modes is {modes!r}; choose one or more of 'fwd', 'rev' and 'lin'")
 
-    def descend(f: Callable[..., Any], args: tuple[Any, ...], order: int, of: str) -> None:
+    def descend(f: Callable[..., Any], args: tuple[PyTree, ...], order: int, of: str) -> None:
         for mode in (mode for mode in _MODES if mode in modes):
             subject = _MODES[mode] + of
             if mode == "rev":
@@ -61,7 +63,7 @@ def check_grads(
     descend(f, tuple(args), order, "")
 
 
-def _push_forward(mode: str, f: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+def _push_forward(mode: str, f: Callable[..., Any], primals: PyTree, tangents: PyTree) -> PyTree:
     tangents = _as_tangents(primals, tangents)
     if mode == "fwd":
         return jax.jvp(f, primals, tangents)
@@ -69,7 +71,7 @@ def _push_forward(mode: str, f: Callable[..., Any], primals: Any, tangents: Any)
     return outputs, linear(*tangents)
 
 
-def _pull_back_outputs(f: Callable[..., Any], *args: Any) -> Any:
+def _pull_back_outputs(f: Callable[..., Any], *args: PyTree) -> PyTree:
     outputs, pull_back = jax.vjp(f, *args)
     return pull_back(_as_tangents(outputs, outputs))
 
@@ -77,7 +79,7 @@ def _pull_back_outputs(f: Callable[..., Any], *args: Any) -> Any:
 def check_vjp(
     f: Callable[..., Any],
     f_vjp: Callable[..., Any],
-    args: Sequence[Any],
+    args: Sequence[PyTree],
     atol: Tolerance = None,
     rtol: Tolerance = None,
     eps: float = _EPS,
@@ -88,7 +90,7 @@ def check_vjp(
     outputs, pull_back = f_vjp(*trial.x)
     trial.compare_primal(outputs)
 
-    def vjp(x: Any, upstream: Sequence[Any]) -> Any:
+    def vjp(x: PyTree, upstream: Sequence[PyTree]) -> PyTree:
         y, backward = (outputs, pull_back) if trial.is_at_x(x) else f_vjp(*x)
         cotangents = jax.tree.unflatten(jax.tree.structure(y), upstream)
         return tuple(backward(_as_tangents(y, cotangents)))
@@ -103,7 +105,7 @@ def check_vjp(
 def check_jvp(
     f: Callable[..., Any],
     f_jvp: Callable[..., Any],
-    args: Sequence[Any],
+    args: Sequence[PyTree],
     atol: Tolerance = None,
     rtol: Tolerance = None,
     eps: float = _EPS,
@@ -119,7 +121,7 @@ def check_jvp(
                 f"{err_msg} tangent is {tangent.dtype} for a {y.dtype} output".strip()
             )
 
-    def jvp(_: Any, v: Any) -> list[Any]:
+    def jvp(_: PyTree, v: PyTree) -> list[jax.Array]:
         return _floats(f_jvp(trial.x, _as_tangents(trial.x, v))[1])
 
     trial.compare(
@@ -137,7 +139,7 @@ class _Trial:
     """f, the point at which it is checked, and the caller's tolerances."""
 
     def __init__(
-        self, f: Callable[..., Any], args: Any, atol: Tolerance, rtol: Tolerance, err_msg: str
+        self, f: Callable[..., Any], args: PyTree, atol: Tolerance, rtol: Tolerance, err_msg: str
     ) -> None:
         self._f, self._err_msg = f, err_msg
         self.x = _separate(tuple(args))
@@ -147,7 +149,7 @@ class _Trial:
         self._epsilon = float(jnp.finfo(coarsest).eps)
         self._atol, self._rtol = _for_dtype(atol, coarsest), _for_dtype(rtol, coarsest)
 
-    def is_at_x(self, x: Any) -> bool:
+    def is_at_x(self, x: PyTree) -> bool:
         """The engine also asks for the claim nearby, and in a wider type."""
         return all(
             not isinstance(a, jax.core.Tracer)
@@ -156,11 +158,11 @@ class _Trial:
             for a, b in zip(_floats(x), _floats(self.x), strict=True)
         )
 
-    def compare_primal(self, outputs: Any) -> None:
+    def compare_primal(self, outputs: PyTree) -> None:
         """A derivative rule returns the outputs too, and they must be those of f."""
         slack = self._epsilon**0.5
 
-        def compare(claimed: Any, true: Any) -> None:
+        def compare(claimed: PyTree, true: PyTree) -> None:
             claimed, true = np.asarray(claimed), np.asarray(true)
             if claimed.shape == true.shape and np.array_equal(claimed, true):
                 return
@@ -182,7 +184,7 @@ class _Trial:
         if not is_accepted(report, tolerance, partial(_passes, original)):
             raise _mismatch(report, f"{self._err_msg} {what}".strip())
 
-    def _leaves(self, x: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _leaves(self, x: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
         return tuple(map(as_float_array, jax.tree.leaves(self._f(*x))))
 
 
@@ -200,21 +202,21 @@ def _passes(original: Callable[[], None]) -> bool:
     return True
 
 
-def _for_dtype(tolerance: Tolerance, dtype: np.dtype[Any]) -> float | None:
+def _for_dtype(tolerance: Tolerance, dtype: DType) -> float | None:
     if not isinstance(tolerance, Mapping):
         return tolerance
     return {np.dtype(key): value for key, value in tolerance.items()}.get(dtype)
 
 
-def _floats(tree: Any) -> list[Any]:
+def _floats(tree: PyTree) -> list[jax.Array]:
     return [one for one in map(as_float_array, jax.tree.leaves(tree)) if one is not None]
 
 
-def _separate(args: tuple[Any, ...]) -> Any:
+def _separate(args: tuple[PyTree, ...]) -> PyTree:
     """With each float leaf as a JAX array of its own: one that is given twice is two variables."""
     seen: set[int] = set()
 
-    def convert(leaf: Any) -> Any:
+    def convert(leaf: PyTree) -> PyTree:
         array = as_float_array(leaf)
         if array is None:
             return leaf
@@ -225,10 +227,10 @@ def _separate(args: tuple[Any, ...]) -> Any:
     return jax.tree.map(convert, args)
 
 
-def _as_tangents(primals: Any, values: Any) -> Any:
+def _as_tangents(primals: PyTree, values: PyTree) -> PyTree:
     """`values` in the types that JAX wants for the tangents or cotangents of `primals`."""
 
-    def convert(primal: Any, value: Any) -> Any:
+    def convert(primal: PyTree, value: PyTree) -> PyTree:
         array = as_float_array(primal)
         if array is None:
             return np.zeros(np.shape(primal), jax.dtypes.float0)

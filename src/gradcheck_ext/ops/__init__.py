@@ -53,85 +53,85 @@ __all__ = [
 
 def tanh(a: ArrayLike, out: Array | None = None) -> Array:
     """The hyperbolic tangent."""
-    result: Array | None = _native.tanh(a, out)
+    result = _native.tanh(a, out)
     return call_converted(_native.tanh, out, a=a) if result is None else result
 
 
 def dtanh(y: ArrayLike, out: Array | None = None) -> Array:
     """(1 - y)(1 + y): the derivative of `tanh`, from its output."""
-    result: Array | None = _native.dtanh(y, out)
+    result = _native.dtanh(y, out)
     return call_converted(_native.dtanh, out, y=y) if result is None else result
 
 
 def sigmoid(a: ArrayLike, out: Array | None = None) -> Array:
     """1 / (1 + exp(-a))."""
-    result: Array | None = _native.sigmoid(a, out)
+    result = _native.sigmoid(a, out)
     return call_converted(_native.sigmoid, out, a=a) if result is None else result
 
 
 def dsigmoid(y: ArrayLike, out: Array | None = None) -> Array:
     """(1 - y) y: the derivative of `sigmoid`, from its output."""
-    result: Array | None = _native.dsigmoid(y, out)
+    result = _native.dsigmoid(y, out)
     return call_converted(_native.dsigmoid, out, y=y) if result is None else result
 
 
 def relu(a: ArrayLike, out: Array | None = None) -> Array:
     """a if a > 0, else 0."""
-    result: Array | None = _native.relu(a, out)
+    result = _native.relu(a, out)
     return call_converted(_native.relu, out, a=a) if result is None else result
 
 
 def drelu(a: ArrayLike, out: Array | None = None) -> Array:
     """1 if a > 0, else 0."""
-    result: Array | None = _native.drelu(a, out)
+    result = _native.drelu(a, out)
     return call_converted(_native.drelu, out, a=a) if result is None else result
 
 
 def exp(a: ArrayLike, out: Array | None = None) -> Array:
     """The exponential."""
-    result: Array | None = _native.exp(a, out)
+    result = _native.exp(a, out)
     return call_converted(_native.exp, out, a=a) if result is None else result
 
 
 def log(a: ArrayLike, out: Array | None = None) -> Array:
     """The natural logarithm."""
-    result: Array | None = _native.log(a, out)
+    result = _native.log(a, out)
     return call_converted(_native.log, out, a=a) if result is None else result
 
 
 def square(a: ArrayLike, out: Array | None = None) -> Array:
     """a times a."""
-    result: Array | None = _native.square(a, out)
+    result = _native.square(a, out)
     return call_converted(_native.square, out, a=a) if result is None else result
 
 
 def sqrt(a: ArrayLike, out: Array | None = None) -> Array:
     """The square root."""
-    result: Array | None = _native.sqrt(a, out)
+    result = _native.sqrt(a, out)
     return call_converted(_native.sqrt, out, a=a) if result is None else result
 
 
 def clip(a: ArrayLike, limit: ArrayLike = 10.0, out: Array | None = None) -> Array:
     """a, held between -limit and limit."""
-    result: Array | None = _native.clip(a, limit, out)
+    result = _native.clip(a, limit, out)
     return call_converted(_native.clip, out, a=a, limit=limit) if result is None else result
 
 
 def inv_sqrt(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
     """a / (sqrt(b) + 1e-4): the step of AdaGrad."""
-    result: Array | None = _native.inv_sqrt(a, b, out)
+    result = _native.inv_sqrt(a, b, out)
     return call_converted(_native.inv_sqrt, out, a=a, b=b) if result is None else result
 
 
 def dropout(p: ArrayLike, r: ArrayLike, out: Array | None = None) -> Array:
     """0 if p > r, else 1 / (1 - p): the mask for a rate p and uniform draws r."""
-    result: Array | None = _native.dropout(p, r, out)
+    result = _native.dropout(p, r, out)
     return call_converted(_native.dropout, out, p=p, r=r) if result is None else result
 
 
 def xe_ll(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
     """log(a + 1e-10) if b > 0.5, else log(1 - a + 1e-10): the log-likelihood of the label b."""
-    result: Array | None = _native.xe_ll(a, b, out)
+    result = _native.xe_ll(a, b, out)
     return call_converted(_native.xe_ll, out, a=a, b=b) if result is None else result
 
 
@@ -140,14 +140,14 @@ def xe_dx(a: ArrayLike, b: ArrayLike, out: Array | None = None) -> Array:
 
     This is close to the derivative of `xe_ll` only where b is 0 or 1 and a is far from both.
     """
-    result: Array | None = _native.xe_dx(a, b, out)
+    result = _native.xe_dx(a, b, out)
     return call_converted(_native.xe_dx, out, a=a, b=b) if result is None else result
 
 
 def squarenorm(w: ArrayLike) -> float:
     """The sum of squares of all entries, accumulated in float64."""
     array = real_array(w, "w")
-    return float(_native.squarenorm(plain(array, float_dtype(array))))
+    return _native.squarenorm(plain(array, float_dtype(array)))
 
 
 def norm2one(w: Array, rows: int | Iterable[int] | None = None) -> None:

@@ -7,8 +7,9 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from .._arrays import Array, Indices
 from .._core import testing as _native
 from ..ops._operands import indices
 from ..ops._seeds import Seed, to_seed
@@ -19,15 +20,15 @@ class SparseMatrix:
     """Compressed sparse rows, with SciPy's names. Without `data`, every stored entry is 1."""
 
     shape: tuple[int, int]
-    indptr: NDArray[np.int64]
-    indices: NDArray[np.int64]
-    data: NDArray[Any] | None = None
+    indptr: Indices
+    indices: Indices
+    data: Array | None = None
 
     @property
     def nnz(self) -> int:
         return len(self.indices)
 
-    def toarray(self) -> NDArray[Any]:
+    def toarray(self) -> Array:
         """A dense copy."""
         values = self._values()
         dense = np.zeros(self.shape, values.dtype)
@@ -46,18 +47,18 @@ class SparseMatrix:
         parts = map(torch.tensor, (self.indptr, self.indices, self._values()))
         return torch.sparse_csr_tensor(*parts, self.shape, device=device, check_invariants=True)
 
-    def _values(self) -> NDArray[Any]:
+    def _values(self) -> Array:
         return np.ones(self.nnz) if self.data is None else self.data
 
 
 def uniform_random(n: int, rng: Seed = None) -> int:
     """An unbiased integer in [0, n), or 0 when n is 0."""
-    return int(_native.uniform_random(_count(n, "n"), to_seed(rng, "rng")))
+    return _native.uniform_random(_count(n, "n"), to_seed(rng, "rng"))
 
 
 def random_string(n: int, rng: Seed = None) -> str:
     """n ASCII letters and digits."""
-    return str(_native.random_string(_count(n, "n"), to_seed(rng, "rng")))
+    return _native.random_string(_count(n, "n"), to_seed(rng, "rng"))
 
 
 def random_sparse_matrix(
@@ -72,17 +73,17 @@ def random_sparse_matrix(
     return SparseMatrix(shape, *parts)
 
 
-def sequence_starts(batch_size: int, rng: Seed = None) -> NDArray[np.int64]:
+def sequence_starts(batch_size: int, rng: Seed = None) -> Indices:
     """The offsets of `batch_size // 10 + 1` non-empty sequences, from 0 to `batch_size`."""
     return np.array(_native.sequence_starts(_count(batch_size, "batch_size"), to_seed(rng, "rng")))
 
 
-def subsequence_starts(starts: ArrayLike, rng: Seed = None) -> NDArray[np.int64]:
+def subsequence_starts(starts: ArrayLike, rng: Seed = None) -> Indices:
     """The same offsets, with every sequence longer than 1 cut in two at a random point."""
     return np.array(_native.subsequence_starts(_offsets(starts), to_seed(rng, "rng")))
 
 
-def sequence_dims(starts: ArrayLike, rng: Seed = None) -> NDArray[np.int64]:
+def sequence_dims(starts: ArrayLike, rng: Seed = None) -> Indices:
     """One row for each sequence: two integers whose product is its length."""
     return np.array(_native.sequence_dims(_offsets(starts), to_seed(rng, "rng")))
 
@@ -95,8 +96,8 @@ def _count(value: int, name: str) -> int:
     return int(value)
 
 
-def _offsets(starts: ArrayLike) -> Any:
+def _offsets(starts: ArrayLike) -> list[int]:
     offsets = indices(starts, "starts")
     if offsets.ndim != 1:
         raise ValueError(f"starts has shape {offsets.shape}; it must be a vector")
-    return offsets.tolist()
+    return list(map(int, offsets.tolist()))

@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from .._arrays import Array
 from ..ops._operands import number, real_array
 from ..ops._seeds import Seed, to_seed
 
@@ -71,7 +71,7 @@ def _inside(end: float, offset: float) -> float:
     return moved
 
 
-def _draw(low: float, high: float, count: int, generator: np.random.Generator) -> NDArray[Any]:
+def _draw(low: float, high: float, count: int, generator: np.random.Generator) -> Array:
     if math.isinf(high):
         return low + np.abs(generator.standard_normal(count))
     if math.isinf(low):

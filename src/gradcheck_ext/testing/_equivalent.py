@@ -1,16 +1,15 @@
 """Approximate equality of nested values."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._arrays import to_numpy
+from .._arrays import Array, to_numpy
+from .._problem import PyTree
 from ..ops._operands import number
 
 
-def equivalent(a: Any, b: Any, *, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
+def equivalent(a: PyTree, b: PyTree, *, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
     """Whether two numbers, arrays, or nested dicts, lists and tuples of them, agree.
 
     Shapes must be the same, and each pair of entries within `atol + rtol * max(|a|, |b|)`. As in a
@@ -22,7 +21,7 @@ def equivalent(a: Any, b: Any, *, rtol: float = 1e-5, atol: float = 1e-8) -> boo
     return _agree(a, b, rtol, atol)
 
 
-def _agree(a: Any, b: Any, rtol: float, atol: float) -> bool:
+def _agree(a: PyTree, b: PyTree, rtol: float, atol: float) -> bool:
     if a is None:
         return b is None or _agree(b, None, rtol, atol)
     if isinstance(a, Mapping):
@@ -53,5 +52,5 @@ def _agree(a: Any, b: Any, rtol: float, atol: float) -> bool:
     return bool(np.all(near | (x == y)))
 
 
-def _is_numeric(array: NDArray[Any]) -> bool:
+def _is_numeric(array: Array) -> bool:
     return np.can_cast(array.dtype, np.clongdouble)

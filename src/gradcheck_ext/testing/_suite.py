@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .._entry import assert_gradient, check
+from .._problem import PyTree
 from .._report import Report
 from ..ops._seeds import Seed, to_seed
 from ._domains import Domain, random_in
@@ -30,7 +31,7 @@ class Case:
 
     name: str
     f: Callable[..., Any]
-    x: Any
+    x: PyTree
     options: Mapping[str, Any]
 
     @property
@@ -103,8 +104,8 @@ class Suite:
     def add(
         self,
         f: Callable[..., Any],
-        x: Any,
-        grad: Any = None,
+        x: PyTree,
+        grad: PyTree = None,
         *,
         name: str | None = None,
         **options: Any,
@@ -209,7 +210,9 @@ def _spread(f: Callable[..., Any], x: tuple[Any, ...]) -> Any:
     return f(*x)
 
 
-def _chain_rule(derivatives: Sequence[Derivative], x: tuple[Any, ...], u: Any) -> tuple[Any, ...]:
+def _chain_rule(
+    derivatives: Sequence[Derivative], x: tuple[Any, ...], u: PyTree
+) -> tuple[Any, ...]:
     terms = [None if derivative is None else u * derivative(*x) for derivative in derivatives]
     # A scalar was broadcast, and so takes part in every output.
     return tuple(

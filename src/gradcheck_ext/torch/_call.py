@@ -9,13 +9,13 @@ from torch.autograd import forward_ad
 
 from .._arrays.torch import dense, is_inexact, leave_inference_mode
 from .._core import Undo
-from .._problem import Saved, flatten, take_turn
+from .._problem import PyTree, Saved, flatten, take_turn
 from ._state import Snapshot
 
 Tensors = Mapping[Hashable, Tensor]
 
 
-def as_tuple(values: Any) -> tuple[Any, ...]:
+def as_tuple(values: PyTree) -> tuple[Any, ...]:
     return tuple(values) if isinstance(values, tuple | list) else (values,)
 
 
@@ -66,7 +66,7 @@ class _Sparsify(torch.autograd.Function):
 class Call:
     """`x` holds the inputs that require grad, by position, and as dense tensors."""
 
-    def __init__(self, func: Callable[..., Any], inputs: Any, masked: bool, undo: Undo) -> None:
+    def __init__(self, func: Callable[..., Any], inputs: PyTree, masked: bool, undo: Undo) -> None:
         self._func, self._masked = func, masked
         self._tree = flatten(as_tuple(inputs), "inputs")
         self._snapshot, self._checked = preserve(self._tree.leaves, undo)

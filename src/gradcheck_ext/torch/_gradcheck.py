@@ -13,9 +13,9 @@ from .._claims import Derived
 from .._core import Undo
 from .._entry import check
 from .._entry.second_opinion import engine_rtol, is_accepted
-from .._problem import Inputs, flatten
+from .._problem import Inputs, PyTree, flatten
 from .._report import Status
-from ._call import Call, as_tuple, preserve
+from ._call import Call, Tensors, as_tuple, preserve
 from ._side_checks import SideChecks, random_like
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
@@ -28,7 +28,7 @@ _MOST_ENTRIES, _LARGEST_JACOBIAN = 10_000, 10_000_000
 
 def gradcheck(
     func: Callable[..., Any],
-    inputs: Any,
+    inputs: PyTree,
     *,
     eps: float = 1e-6,
     atol: float | None = None,
@@ -130,7 +130,7 @@ def _compare(
         raise error
 
 
-def _can_be_perturbed(x: Any) -> bool:
+def _can_be_perturbed(x: Tensors) -> bool:
     """In place, that is: not if tensors are expanded, overlap, or are shared."""
     plain = [one for one in x.values() if one.is_contiguous() and not one.is_shared()]
     if len({one.untyped_storage().data_ptr() for one in plain}) == len(x):
@@ -145,8 +145,8 @@ def _can_be_perturbed(x: Any) -> bool:
 
 def gradgradcheck(
     func: Callable[..., Any],
-    inputs: Any,
-    grad_outputs: Any = None,
+    inputs: PyTree,
+    grad_outputs: PyTree = None,
     *,
     eps: float = 1e-6,
     atol: float | None = None,

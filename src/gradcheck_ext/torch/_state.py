@@ -44,7 +44,7 @@ class RandomState:
 
 
 class Snapshot:
-    """Tensors, generators and attributes, all of which `undo` puts back.
+    """Tensors, arrays, generators and attributes, all of which `undo` puts back.
 
     The values of the tensors that are `moving` are the engine's to save. Lazy layers that are
     `unready` keep the attributes that they get.
@@ -53,16 +53,16 @@ class Snapshot:
     def __init__(
         self, undo: Undo, moving: Sequence[Tensor] = (), unready: Sequence[object] = ()
     ) -> None:
-        self.saved: list[tuple[Saved, Tensor]] = []
+        self.saved: list[tuple[Saved, object]] = []
         self._undo, self._moving, self._unready = undo, moving, set(map(id, unready))
         self._seen: dict[int, object] = {}
         self._steps: list[Step] = []
-        self._fixed: list[tuple[Saved, Tensor]] = []  # those that share no memory with `moving`
+        self._fixed: list[tuple[Saved, object]] = []  # those that share no memory with `moving`
         self._versions: dict[Saved, int] = {}
 
     def add(self, name: str, root: object, room: float = math.inf) -> None:
         """Saves all that can be reached from `root`: buffers, and `room` bytes of other tensors."""
-        found: list[tuple[str, Tensor]] = []
+        found: list[tuple[str, object]] = []
         self._visit(name, root, _DEEPEST, found)
         moving = set(map(id, self._moving))
         tensors = {name: tensor for name, tensor in found if id(tensor) not in moving}
@@ -85,7 +85,9 @@ class Snapshot:
         for step in self._steps:
             step()
         for one, tensor in self._fixed:
-            version = 0 if tensor.is_inference() else tensor._version
+            version = (
+                tensor._version if isinstance(tensor, Tensor) and not tensor.is_inference() else 0
+            )
             if one not in spare:
                 one.refresh(is_suspect=self._versions.get(one, version) != version)
             self._versions[one] = version
@@ -95,7 +97,7 @@ class Snapshot:
         self._steps.append(partial(step, *arguments))
         self._undo.push(self._steps[-1])
 
-    def _visit(self, name: str, value: Any, depth: int, found: list[tuple[str, Tensor]]) -> None:
+    def _visit(self, name: str, value: Any, depth: int, found: list[tuple[str, object]]) -> None:
         if (
             id(value) in self._seen
             or isinstance(value, str | int | float | type | None)
@@ -118,6 +120,8 @@ class Snapshot:
         elif isinstance(value, Tensor):
             found.append((name, value))
             self._keep_tensor(value)
+        elif isinstance(value, np.ndarray):
+            found.append((name, value))
         elif isinstance(value, torch.Generator):
             self.keep(value.set_state, value.get_state())
         elif type(value) is random.Random:
