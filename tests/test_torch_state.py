@@ -129,6 +129,17 @@ def test_a_backward_that_takes_the_optimizer_step(keywords):
     assert report.status == "inconclusive" and "changes module.weight itself" in report.reason
 
 
+@pytest.mark.parametrize(
+    "keywords", [{"max_memory": 1_000_000}, {"rows": {"weight": [3]}}], ids=str
+)
+def test_a_step_that_cannot_be_undone_is_an_error(keywords):
+    model = nn.Embedding.from_pretrained(torch.ones(2**21 + 1, 8), freeze=False)
+    lookup = stepping(model.weight, lambda u: model.weight.data.index_add_(0, IDS, -u / 20))
+    assert leaves_alone(model, lambda m: lookup(m.weight).sum()).status == "inconclusive"
+    with pytest.raises(RuntimeError, match=r"module\.weight is too large .* stay changed"):
+        check_module(model, lambda m: lookup(m.weight).sum(), **keywords)
+
+
 @pytest.mark.parametrize("dense", [nn.Identity, lambda: nn.Linear(8, 1)])
 def test_a_backward_that_steps_weights_kept_in_a_buffer(dense):
     model = nn.Sequential(dense())

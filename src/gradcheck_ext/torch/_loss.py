@@ -35,6 +35,7 @@ class ModuleLoss(Stateful):
     ) -> None:
         self._module, self._loss, self._checked, self._rows = module, loss, checked, rows
         self._random, self._has_claimed, self.calls = random, False, 0
+        self._before_step: dict[str, int] = {}
         tensors = [*module.parameters(), *module.buffers()]
         set_gradients_aside((p for p in module.parameters() if not nn.parameter.is_lazy(p)), undo)
         self.snapshot = Snapshot(undo, list(checked.values()))
@@ -92,18 +93,32 @@ class ModuleLoss(Stateful):
         if not stepped and moved and self._depends_on(list(moved)):
             stepped = [one.name for one in moved]
         if stepped:
+            self._before_step = before
             raise Undecidable(
                 f"the backward pass changes {stepped[0]} itself, as a fused optimizer does, so there "
                 "is no gradient to judge. The step was undone. Switch it off for the check."
             )
         return result
 
-    def _checksums(self) -> dict[str, int]:
+    def refuse_lasting_step(self) -> None:
+        """After the check. Of a large table, the engine has saved only the part that it held."""
+        now = self._checksums() if self._before_step else {}
+        for name, checksum in self._before_step.items():
+            if now[name] != checksum or self._is_watched_in_part(name):
+                raise RuntimeError(
+                    f"the backward pass updates weights itself, and module.{name} is too large to "
+                    "be saved whole, so it may stay changed; leave out rows, cols and max_memory"
+                )
+
+    def _is_watched_in_part(self, name: str) -> bool:
         """With rows=, the cost must not follow the size of a large table."""
+        return name in self._rows and self._checked[name].nbytes > GUARD_BYTES
+
+    def _checksums(self) -> dict[str, int]:
         sums = {}
         for name, tensor in self._checked.items():
             bits = TORCH.bits(tensor)
-            if name in self._rows and tensor.nbytes > GUARD_BYTES:
+            if self._is_watched_in_part(name):
                 bits = bits[self._rows[name]]
             sums[name] = 0 if bits is None else int(bits.sum())
         return sums

@@ -71,6 +71,7 @@ def check_module(
         notes = switch_off_alterations(module, undo)
         f = ModuleLoss(module, loss, undo, parameters, rows, RandomState(module))
         report = check(f, parameters, inplace=True, **options)
+        f.refuse_lasting_step()
     return report.with_notes(notes).replace(evaluations=max(report.evaluations, f.calls) + calls)
 
 
