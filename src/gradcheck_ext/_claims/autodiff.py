@@ -32,6 +32,7 @@ class Autodiff(Claim):
         self.outputs: Arrays = []  # of the last record
         self._dtypes: list[DType] = []  # of those outputs
         self._gradient_of: _Gradient | None = None
+        self._is_counterpart = False  # whose graph is not f's own
 
         for variable in self.inputs.variables:
             if variable.checked and not self.follows(variable):
@@ -83,12 +84,13 @@ class Autodiff(Claim):
 
     def take_after(self, real: Claim, around: Callable[[Any], Any]) -> None:
         """Makes this the counterpart of `real`, with its backward passes wrapped by `around`."""
-        vars(self)["backward"] = around(self.backward)
+        vars(self)["backward"], self._is_counterpart = around(self.backward), True
         if self._gradient_of and isinstance(real, Autodiff) and real._gradient_of:
             self._gradient_of.take_after(real._gradient_of, around)
 
     def learn(self, reads_argument: bool) -> None:
-        self.problem.reads_argument = self.reads_argument or reads_argument
+        if not self._is_counterpart:
+            self.problem.reads_argument = self.reads_argument or reads_argument
 
     def vacuous_pass(self) -> Report | None:
         # Operators are routinely tested on an empty batch.

@@ -12,8 +12,8 @@ namespace {
 // No kink or bend is this many times steeper than the function is otherwise.
 constexpr double decisive = 30;
 
-// Over this many halvings, the roughness at a pole has surely doubled.
-constexpr std::size_t pole_halvings = 5;
+// Over this many halvings, the roughness of a kink or a bend has plainly faded.
+constexpr std::size_t halvings = 5;
 
 // Binomial weights, scaled so that a unit jump in the middle gives 1.
 std::vector<double> difference_weights(int order) {
@@ -22,6 +22,17 @@ std::vector<double> difference_weights(int order) {
   const double jump = std::accumulate(weights.begin(), weights.begin() + (order + 1) / 2, 0.);
   for (double& weight : weights) weight /= jump;
   return weights;
+}
+
+// Whether one rise stands out from all the others. Around a pole, several do.
+bool has_one_step(const std::vector<double>& values) {
+  std::vector<double> rises;
+  for (std::size_t k = 1; k < values.size(); ++k) rises.push_back(values[k] - values[k - 1]);
+  std::ranges::sort(rises);
+  const double usual = rises[rises.size() / 2];
+  for (double& rise : rises) rise = std::abs(rise - usual);
+  std::ranges::sort(rises, std::greater{});
+  return rises[0] > decisive / 3 * rises[1];
 }
 
 }  // namespace
@@ -43,8 +54,9 @@ bool jumps(const std::function<double(double)>& value, const JumpSearch& search)
     }
     if (roughness <= search.least) return false;
     levels.push_back(roughness);
-    if (levels.size() > pole_halvings && roughness > decisive * search.steepest * spacing)
-      return roughness < 2 * levels[levels.size() - 1 - pole_halvings];
+    if (levels.size() > halvings && roughness > levels[levels.size() - 1 - halvings] / 4 &&
+        roughness > decisive * search.steepest * spacing && has_one_step(values))
+      return true;
 
     start += static_cast<double>(roughest) * spacing;
     std::vector<double> finer{values[roughest]};

@@ -54,7 +54,7 @@ double Residuals::threshold() const {
 
 Bound Residuals::bound(const Inquiry& inquiry, std::size_t leaf, const Scales& scales,
                        double flagged) const {
-  if (inquiry.claim().rms(leaf) == 0) return {leaf};
+  if (inquiry.claim().rms(leaf) == 0) return {leaf, HUGE_VAL};
   return {leaf,
           flagged / scales.entry + resolution_of(inquiry.allowance(leaf), inquiry.claim(), leaf),
           upper_bound(error_bound_risk) / scales.array,

@@ -67,6 +67,13 @@ bool ends_kinked(Steps steps) {
   });
 }
 
+// A kink is as rough at every step. A narrow bend grows smoother, and only noise grows rougher.
+bool is_noise_after_kink(Steps steps, const Differences& next) {
+  return ends_kinked(steps) && next.roughness / next.distance > (1 + 2 * steady_share) *
+                                                                    steps.back().roughness /
+                                                                    steps.back().distance;
+}
+
 // Whether a smaller step could show anything new.
 bool has_settled(Steps steps, double epsilon) {
   if (steps.size() < 2) return false;
@@ -78,7 +85,8 @@ bool has_settled(Steps steps, double epsilon) {
   if (!are_consistent(last, before)) return false;
   if (last.is_flat()) return before.is_flat() || only_rounds(before);
   const bool fades = last.roughness <= before.roughness * std::pow(last.size / before.size, 2);
-  if (fades && is_within(last, std::sqrt(epsilon))) return true;
+  // One step alone may look clean by chance, as the teeth of a saw do at even intervals.
+  if (fades && is_within(last, std::sqrt(epsilon))) return is_within(before, converged_share);
   const bool rises = spread(last) > spread(before);
   if (only_rounds(last)) return rises && last.rounding > before.rounding / 2;
   return rises && last.roughness < ordinary_rounding * last.rounding &&
@@ -90,6 +98,7 @@ void descend(const Line& line, const StepRange& range, Estimate& estimate) {
   for (double size = std::max(range.first, range.least);;) {
     const Differences step = line.differences(size);
     estimate.met_edge |= step.outside;
+    if (step.valid && is_noise_after_kink(steps, step)) return;
     if (step.valid) steps.push_back(step);
     if (step.valid ? has_settled(steps, range.epsilon) : !step.outside) return;
     if (size < 1.5 * range.least) return;
@@ -121,11 +130,15 @@ Plateau plateau_before(Steps steps, std::size_t end) {
 // Steps that fit on one stair of a rounding inside f look clean, and show another slope than the
 // larger ones. So do steps inside a narrow feature, but f does not jump there.
 std::optional<std::size_t> across_stairs(const Line& line, Steps steps, const Plateau& fine) {
+  const auto has_slope = [&](std::size_t k) {
+    return k < fine.best && is_within(pooled(steps.first(fine.best), k), converged_share);
+  };
   std::optional<std::size_t> coarse;
   for (std::size_t k = 0; k < fine.best; ++k) {
-    const bool has_slope =
-        is_within(steps[k], converged_share) && steps[k].size <= 2 * longest_step;
-    if (has_slope && !are_consistent(steps[k], pooled(steps, fine.best)) &&
+    // Jumps that are no rounding do not average out as the step grows.
+    const bool is_steady = has_slope(k) && (k == 0 || has_slope(k - 1) || has_slope(k + 1));
+    if (is_steady && steps[k].size <= 2 * longest_step &&
+        !are_consistent(steps[k], pooled(steps, fine.best)) &&
         (!coarse || spread(steps[k]) < spread(steps[*coarse])))
       coarse = k;
   }

@@ -13,7 +13,7 @@ constexpr int nearby_points = 10;
 // A solver's slope is off by up to this share, and by up to this many times the jump in its value
 // where it takes one more iteration.
 constexpr double loosest_solver = 0.01;
-constexpr double slope_per_jump = 100;
+constexpr double slope_per_jump = 1000;
 
 class Test {
  public:
@@ -106,11 +106,12 @@ class Test {
     }
     // If each of n kinks takes a side at random, all on one side make up to root n times as much.
     const double kinks = direction_.is_random() ? 1 : static_cast<double>(direction_.region.size());
+    const double reach = std::max(z_, 1.5 * std::sqrt(kinks));
     const double noise = 2 * best.noise() / best.distance * best.size / size;
-    const double spread = std::sqrt(kinks * std::max(0., squares / nearby_points - noise * noise));
+    const double spread = std::sqrt(std::max(0., squares / nearby_points - noise * noise));
     return has_two_sides && (direction_.is_entry() || direction_.is_random())
                ? 0
-               : error_ + z_ * spread;
+               : error_ + std::max(0., reach * spread - side);
   }
 
   // A claim from a narrower type than f is evaluated in is the gradient a few last places from x,
@@ -203,9 +204,8 @@ class Test {
     inquiry_.jumps = jumps(value, {.from = -1,
                                    .to = 1,
                                    .least = std::max(off / slope_per_jump, 16 * noise),
-                                   .steepest = std::max(8 * end.swing, inquiry_.claim().signal()),
                                    .order = 6,
-                                   .stretches = 16});
+                                   .stretches = 48});
     return *inquiry_.jumps;
   }
 
@@ -213,7 +213,10 @@ class Test {
   std::string doubt() {
     const std::string disagree =
         "the claim and f disagree at " + describe(inquiry_.workspace(), direction_.region);
-    if (estimate_.smoothness == Smoothness::unresolved) {
+    // Noise that is nearly as large as the values of f is no rounding. It is what f does.
+    const double typical_output = prober_.output_norm() / std::sqrt(prober_.outputs().size());
+    if (estimate_.smoothness == Smoothness::unresolved ||
+        (!estimate_.has_signal() && inquiry_.noise > typical_output / 10)) {
       return disagree +
              ", but no step there is short enough to show a slope: f jumps, or is too "
              "fine for its type. Try another x, or a wider type.";
@@ -264,7 +267,8 @@ Measurement measurement_of(const Inquiry& inquiry, const Slope& slope) {
       estimate.steepness() *
       std::min(1e-3, std::sqrt(epsilon_of(inquiry.prober.evaluation_type(direction.region))));
   const double gap = estimate.best.kinks / estimate.best.distance;
-  const bool is_sharp_kink = estimate.smoothness == Smoothness::kinked && error - gap < gap / 10 &&
+  const bool is_sharp_kink = direction.is_entry() && estimate.smoothness == Smoothness::kinked &&
+                             error - gap < gap / 10 &&
                              std::abs(slope.claimed() - estimate.slope()) <= error;
   return {.direction = direction,
           .claimed = sign * slope.claimed(),

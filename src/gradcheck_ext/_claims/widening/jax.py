@@ -36,6 +36,10 @@ def _is_float(value: object) -> bool:
     return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jnp.inexact)
 
 
+def _float_type(value: Any) -> Any:
+    return value.dtype if _is_float(value) else None
+
+
 class JaxWidener(Widener):
     def __init__(self, inputs: StandIns) -> None:
         super().__init__(inputs)
@@ -71,22 +75,28 @@ class JaxWidener(Widener):
         arrays = [leaves[k] for k in places]
         if not any(isinstance(one, jax.core.Tracer) for one in arrays):
             return self._run(of_arrays, *arrays)
-        return self._differentiable(of_arrays)(*arrays)
+        return self._differentiable(of_arrays, [one.dtype for one in arrays])(*arrays)
 
-    def _differentiable(self, function: Function) -> Function:
+    def _differentiable(self, function: Function, types: Sequence[Any]) -> Function:
         """A trace has lost the custom derivatives, so the backward pass is traced too."""
 
-        def pull_back(arrays: Sequence[jax.Array], upstream: Any) -> Any:
-            outputs, backward = jax.vjp(function, *arrays)
-            like = lambda u, y: u.astype(y.dtype) if _is_float(y) else u  # noqa: E731
-            return backward(jax.tree.map(like, upstream, outputs))
+        traced_types: list[Any] = []  # of the residuals and the outputs
 
-        def backward(arrays: Sequence[jax.Array], upstream: Any) -> Any:
-            gradients = self._call(pull_back, arrays, upstream)
-            return tuple(g.astype(x.dtype) for g, x in zip(gradients, arrays, strict=True))
+        def linearize(*arrays: jax.Array) -> Any:
+            outputs, residuals = jax.vjp(function, *arrays)
+            traced_types[:] = [_float_type(one) for one in jax.tree.leaves((residuals, outputs))]
+            return outputs, residuals
+
+        def pull_back(*residuals_and_upstream: Any) -> Any:
+            leaves, structure = jax.tree.flatten(residuals_and_upstream)
+            residuals, upstream = structure.unflatten(map(self._as, leaves, traced_types))
+            return residuals(upstream)
+
+        def backward(residuals: Any, upstream: Any) -> Any:
+            return tuple(map(self._as, self._call(pull_back, residuals, upstream), types))
 
         run = jax.custom_vjp(lambda *arrays: self._run(function, *arrays))
-        run.defvjp(lambda *arrays: (run(*arrays), arrays), backward)
+        run.defvjp(partial(self._call, linearize), backward)
         return run
 
     def _run(self, function: Function, *arrays: jax.Array) -> Any:
