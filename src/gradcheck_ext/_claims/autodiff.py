@@ -185,7 +185,7 @@ class _Gradient:
         assert view is not None
         return offset if offset.dtype == output.dtype else framework.astype(offset, view.dtype)
 
-    def _line(self, output: Any, rng: np.random.Generator) -> tuple[Any, float]:
+    def _line(self, output: Any, rng: "np.random.Generator") -> tuple[Any, float]:
         """An offset and a slope that map this output to values of about 1, of either sign."""
         framework = self._first.framework
         view = framework.view(output)
