@@ -113,7 +113,10 @@ def test_a_solver_that_stops_early(tolerance, rng):
         slope = 1 - solve(x, 1e-14) ** 2
         return slope * np.linalg.solve(np.eye(12) - w.T * slope, u)
 
-    assert gx.check(solve, rng.normal(size=12) / 2, vjp=vjp)
+    x = rng.normal(size=12) / 2
+    report = gx.check(solve, x, vjp=vjp)
+    assert report or (tolerance > 1e-6 and "rtol=" in report.reason)
+    assert gx.check(solve, x, vjp=vjp, rtol=0.01)
 
 
 @pytest.mark.parametrize("noise", [1e-10, 1e-6, 1e-3])

@@ -37,7 +37,7 @@ void Prober::draw_claim(Upstream upstream, bool hasty) {
        rule.balanced && !hasty ? outputs_.upstream() : std::vector<Array>{}) {
     boost_ = std::max(boost_, backend_for(weights).survey({&weights}, {0, weights.size()}).largest);
   }
-  scatters_ = draws_++ % 2 == 1;
+  scatters_ = draws_++ % 2 == 1 || upstream != Upstream::plain;
   pull_claim(hasty);
 }
 
@@ -87,6 +87,7 @@ bool Prober::secure_claim() {
     outputs_.draw({fresh_key()}, {});
     finish();
   }
+  --draws_;  // in the same layout
   draw_claim(upstream_);
   return true;
 }

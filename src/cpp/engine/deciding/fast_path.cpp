@@ -22,8 +22,9 @@ class Attempt {
   Attempt(Inquiry& inquiry, const Direction& direction, const FastPathLimits& limits)
       : inquiry_(inquiry), prober_(inquiry.prober), direction_(direction), limits_(limits) {}
 
-  // The leaves that pass at this step.
-  std::vector<Bound> run(double size) {
+  // The leaves that pass at this step. It clears a residual that another step has shown, per unit
+  // of size, only if it would have shown it too.
+  std::vector<Bound> run(double size, double earlier) {
     Residuals residuals;
     for (int round = 0; round < most_rounds; ++round) {
       latest_direction = direction_.keyed(prober_.fresh_key());
@@ -35,7 +36,8 @@ class Attempt {
       bool is_unsure = false;
       double least_flagged = HUGE_VAL;
       for (const auto& [leaf, scales] : residuals.scales()) {
-        const double flagged = flagged_above(residuals, leaf, scales);
+        const double flagged = std::min(flagged_above(residuals, leaf, scales),
+                                        std::max(scales.threshold, earlier * size / sigmas()));
         if (!(residuals.largest() + residuals.rounding() <= flagged) || scales.claim == 0) continue;
         const Bound bound = residuals.bound(inquiry_, leaf, scales, 2 * flagged);
         // Several errors can cancel by chance, as likely as the residual is small.
@@ -85,11 +87,9 @@ class Attempt {
     if (!prober_.varies_upstream() || latest.f.is_flat() ||
         prober_.upstream() == Upstream::balanced)
       return true;
-    const std::size_t leaf = latest.claim.leaves.front().leaf;
     const bool has_digits = std::ranges::all_of(latest.claim.leaves, [&](const LeafMotion& moved) {
       return inquiry_.tolerance.rounding_type(inquiry_.claim(), moved.leaf) == DType::float64;
     });
-    (void)leaf;
     prober_.allow_boost(has_digits ? most_boost : 1);
     prober_.draw_claim(Upstream::balanced, true);
     const auto holds = [&] {
@@ -114,11 +114,11 @@ std::vector<Bound> pass_some(Inquiry& inquiry, const Direction& direction,
   Attempt attempt(inquiry, direction, limits);
   double size = usual, before = HUGE_VAL;
   for (int tries = 0; tries < 3; ++tries) {
-    if (std::vector<Bound> passed = attempt.run(size); !passed.empty() || limits.is_brief)
+    if (std::vector<Bound> passed = attempt.run(size, before); !passed.empty() || limits.is_brief)
       return passed;
     const Probe probe = attempt.latest;
     if (prober.secure_claim()) {
-      if (std::vector<Bound> passed = attempt.run(size); !passed.empty()) return passed;
+      if (std::vector<Bound> passed = attempt.run(size, before); !passed.empty()) return passed;
     }
     const double share = probe.f.valid ? std::abs(probe.residual()) / size : HUGE_VAL;
     const double change = std::sqrt(step_ratio);

@@ -44,7 +44,7 @@ bool jumps(const std::function<double(double)>& value, const JumpSearch& search)
   for (int k = 0; k <= search.stretches; ++k) values.push_back(value(start + k * spacing));
 
   std::vector<double> levels;
-  for (; spacing > FLT_EPSILON; spacing /= 2) {
+  for (; std::abs(spacing) > FLT_EPSILON; spacing /= 2) {
     double roughness = 0;
     std::size_t roughest = 0;
     for (std::size_t k = 0; k + weights.size() <= values.size(); ++k) {
@@ -52,11 +52,16 @@ bool jumps(const std::function<double(double)>& value, const JumpSearch& search)
           std::abs(std::inner_product(weights.begin(), weights.end(), &values[k], 0.));
       if (difference > roughness) roughness = difference, roughest = k;
     }
-    if (roughness <= search.least) return false;
+    const double gap = roughness / std::abs(spacing);
+    if (roughness <= search.least || gap <= search.faint_kink) return false;
     levels.push_back(roughness);
-    if (levels.size() > halvings && roughness > levels[levels.size() - 1 - halvings] / 4 &&
-        roughness > decisive * search.steepest * spacing && has_one_step(values))
-      return true;
+    if (levels.size() > halvings) {
+      const double fading = levels[levels.size() - 1 - halvings] / roughness;
+      if (fading < 4 && gap > decisive * search.steepest && has_one_step(values)) return true;
+      // Among many kinks, the roughness fades faster than that of each.
+      const bool is_lone_kink = levels.size() <= halvings + 4 && fading < 2 << halvings;
+      if (is_lone_kink && gap < search.slight_kink) return true;
+    }
 
     start += static_cast<double>(roughest) * spacing;
     std::vector<double> finer{values[roughest]};

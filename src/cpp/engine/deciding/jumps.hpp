@@ -8,10 +8,11 @@ namespace gradcheck {
 
 struct JumpSearch {
   double from = 0, to = 1;
-  double least = 0;     // smaller jumps are of no interest
-  double steepest = 0;  // the slope of the function, apart from its jumps
-  int order = 1;        // of the differences; a high one sees a small jump in a curved function
-  int stretches = 1;    // that the search begins with
+  double least = 0;                        // smaller jumps are of no interest
+  double steepest = 0;                     // the slope of the function, apart from its jumps
+  double faint_kink = 0, slight_kink = 0;  // a lone kink with a gap between these counts too
+  int order = 1;      // of the differences; a high one sees a small jump in a curved function
+  int stretches = 1;  // that the search begins with
 };
 
 // `value` may be NaN where the function is not defined.

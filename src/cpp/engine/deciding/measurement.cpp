@@ -23,6 +23,7 @@ Slope::Slope(Inquiry& inquiry, Direction direction, std::optional<double> first)
 
   range_ = {first.value_or(longest_step * jitter), prober.least_size(region),
             direction_.relative ? 0 : 2 * unit_size(workspace, region), epsilon_of(type)};
+  if (direction_.is_random()) range_.entries = static_cast<double>(region.size());
   if (const double x = direction_.is_entry() ? workspace.value(region.front()) : 0;
       x != 0 && !direction_.relative) {
     range_.least *= std::abs(x) / workspace.scale_at(region.front());

@@ -75,7 +75,8 @@ bool is_noise_after_kink(Steps steps, const Differences& next) {
 }
 
 // Whether a smaller step could show anything new.
-bool has_settled(Steps steps, double epsilon) {
+bool has_settled(Steps steps, const StepRange& range) {
+  const double epsilon = range.epsilon;
   if (steps.size() < 2) return false;
   const Differences &last = steps.back(), &before = steps[steps.size() - 2];
   if (ends_kinked(steps)) {
@@ -86,7 +87,8 @@ bool has_settled(Steps steps, double epsilon) {
   if (last.is_flat()) return before.is_flat() || only_rounds(before);
   const bool fades = last.roughness <= before.roughness * std::pow(last.size / before.size, 2);
   // One step alone may look clean by chance, as the teeth of a saw do at even intervals.
-  if (fades && is_within(last, std::sqrt(epsilon))) return is_within(before, converged_share);
+  const double sharp = std::min(std::sqrt(epsilon), sharp_share / std::sqrt(range.entries));
+  if (fades && is_within(last, sharp)) return is_within(before, converged_share);
   const bool rises = spread(last) > spread(before);
   if (only_rounds(last)) return rises && last.rounding > before.rounding / 2;
   return rises && last.roughness < ordinary_rounding * last.rounding &&
@@ -100,7 +102,7 @@ void descend(const Line& line, const StepRange& range, Estimate& estimate) {
     estimate.met_edge |= step.outside;
     if (step.valid && is_noise_after_kink(steps, step)) return;
     if (step.valid) steps.push_back(step);
-    if (step.valid ? has_settled(steps, range.epsilon) : !step.outside) return;
+    if (step.valid ? has_settled(steps, range) : !step.outside) return;
     if (size < 1.5 * range.least) return;
     const bool is_close = step.valid && !step.is_flat() && size > epsilon_of(DType::bfloat16) &&
                           !is_within(step, sharp_share);

@@ -28,6 +28,7 @@ struct StepRange {
   double least = 0;
   double greatest = 0;  // for lengthen()
   double epsilon = 0;   // of the type that f is evaluated in
+  double entries = 1;   // that move at random, each of which is to be told apart
 };
 
 enum class Smoothness {

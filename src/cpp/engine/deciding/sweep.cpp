@@ -19,8 +19,6 @@ constexpr Index kink_budget = 600;
 // Parts that are not sharper than their whole by this factor are split no further.
 constexpr double worthwhile = 0.85;
 
-constexpr double shortening = 2.5;
-
 // The resolution that is worth those evaluations.
 double goal_of(DType evaluated_in) { return is_half(evaluated_in) ? 0.5 : 0.1; }
 
@@ -101,7 +99,7 @@ class GroupTesting {
     tune(whole, true);
     prober_.secure_claim();
     if (is_too_random(whole)) return;
-    measure_array(whole);
+    measure(whole, array_rounds);
     std::vector<Group> queue{std::move(whole)};
     while (!queue.empty() && !evidence_) {
       const auto blurriest = std::ranges::max_element(queue, {}, &Group::blur);
@@ -113,7 +111,7 @@ class GroupTesting {
               group.direction.region.within(workspace_.leaves()[bound.leaf].ordinals))};
           if (evidence_) break;
           tune(part, false);
-          measure_array(part);
+          measure(part, array_rounds);
           queue.push_back(no_worse_than(group, std::move(part)));
         }
       } else if (!group.was_aimed_at) {
@@ -161,21 +159,10 @@ class GroupTesting {
     return true;
   }
 
-  // One line may look smooth by chance at a step that is too long for the others.
-  void measure_array(Group& group) {
-    const double truncation = measure(group, array_rounds);
-    if (evidence_ || !(truncation > shortening * shortening)) return;
-    Group finer{group.direction, group.size / shortening, group.is_rough};
-    if (finer.size < prober_.least_size(finer.direction.region)) return;
-    measure(finer, array_rounds);
-    if (finer.blur() < group.blur()) group = std::move(finer);
-  }
-
-  // Probes along fresh directions at the group's step, and searches what stands out. Returns how
-  // many times their noise the probes' errors were, if those errors matter.
-  double measure(Group& group, int least_rounds) {
+  // Probes along fresh directions at the group's step, and searches what stands out.
+  void measure(Group& group, int least_rounds) {
     const Region& region = group.direction.region;
-    if (group.size > 0 && group.direction.is_entry()) return measure_entry(group), 0;
+    if (group.size > 0 && group.direction.is_entry()) return measure_entry(group);
     Residuals residuals;
     double flagged = HUGE_VAL;
     bool has_searched = false;
@@ -205,7 +192,7 @@ class GroupTesting {
       }
       if (suspect && !std::exchange(has_searched, true)) {
         report_.note_suspect(prober_, suspect->direction.region);
-        if (pursue(*suspect, group)) return 0;
+        if (pursue(*suspect, group)) return;
       }
       if (residuals.count() >= least_rounds &&
           (residuals.is_quiet() || has_searched || residuals.rms() <= residuals.threshold()))
@@ -217,7 +204,7 @@ class GroupTesting {
                     "is not finite on either side of " + describe(workspace_, region) +
                     ", or its changes leave the range of float64. Check at a point inside its "
                     "domain, or leave these out with rows= or wrt=.";
-      return 0;
+      return;
     }
     // An error this large raises the alarm, and is still seen as the group is halved.
     const double overall = 1.5 * sigmas() * std::max(residuals.spread(), residuals.rms());
@@ -230,8 +217,6 @@ class GroupTesting {
         totals(leaf).whole_error = std::min(totals(leaf).whole_error, group.bounds.back().error);
       totals(leaf).bound.earned |= group.bounds.back().earned;
     }
-    const bool matters = !group.is_rough && sigmas() * residuals.spread() > residuals.threshold();
-    return matters ? residuals.spread() / residuals.rounding() : 0;
   }
 
   void measure_entry(Group& group) {
@@ -312,7 +297,6 @@ class GroupTesting {
     }
     if (result.is_wrong()) {
       const Probe probe = prober_.probe(result.direction, result.size);
-      Evidence entries;
       if (probe.f.valid)
         search(inquiry_, Suspect::from(inquiry_, result.direction, probe), evidence_);
       if (!evidence_) evidence_.add(result);

@@ -10,10 +10,10 @@ namespace {
 // Enough to land on a side that one nearby point in two is on, 999 times in 1,000.
 constexpr int nearby_points = 10;
 
-// A solver's slope is off by up to this share, and by up to this many times the jump in its value
-// where it takes one more iteration.
+// A solver's slope is off by up to this share. Where it takes one more iteration, its slope changes
+// by about its error, within this factor.
 constexpr double loosest_solver = 0.01;
-constexpr double slope_per_jump = 1000;
+constexpr double solver_spread = 100;
 
 class Test {
  public:
@@ -179,8 +179,8 @@ class Test {
     return prober_.problem().claim != Claim::given && inquiry_.claim().has_entries();
   }
 
-  // Such an f is smooth around x, but jumps wherever its count of iterations changes. That depends
-  // most on the size of x, so the line leads towards zero and away from it.
+  // Such an f is smooth around x, but wherever its count of iterations changes it jumps, or bends
+  // by its own error. That depends most on the size of x, so the line leads to zero and from it.
   bool may_be_solver() {
     double unit = std::abs(slope_.claimed());
     for (const LeafMotion& moved : slope_.probe().claim.leaves)
@@ -201,11 +201,16 @@ class Test {
     const Differences end = prober_.sample(line, reach / 8, 1).f;
     const double off = std::abs(residual()) * estimate_.best.distance / estimate_.best.size;
     const double noise = std::max(end.rounding, inquiry_.noise * std::sqrt(end.outputs));
-    inquiry_.jumps = jumps(value, {.from = -1,
-                                   .to = 1,
-                                   .least = std::max(off / slope_per_jump, 16 * noise),
-                                   .order = 6,
-                                   .stretches = 48});
+    const auto jumps_towards = [&](double to) {
+      return jumps(value, {.to = to,
+                           .least = 16 * noise,
+                           .faint_kink = off / solver_spread,
+                           .slight_kink = std::min(off * solver_spread,
+                                                   loosest_solver / 3 * inquiry_.claim().signal()),
+                           .order = 8,
+                           .stretches = 12});
+    };
+    inquiry_.jumps = jumps_towards(1) || jumps_towards(-1);
     return *inquiry_.jumps;
   }
 
@@ -234,7 +239,8 @@ class Test {
     }
     if (may_be_solver()) {
       return disagree +
-             " by 1% or less, and f jumps near x, as a solver that stops at a tolerance "
+             " by 1% or less, and f or its slope jumps near x, as a solver that stops at a "
+             "tolerance "
              "does. Pass rtol= above the solver's error to allow that, or below it to fail.";
     }
     return "";
