@@ -262,6 +262,8 @@ OWN = {one.__name__: one for one in (sizes, precisions, layouts, tensors, cpp, c
 
 # The other scripts, with their arguments for a quick run and for a full one.
 SCRIPTS = {
+    "calibrate": ("--seeds 0 30", "--seeds 1000 1300"),
+    "models": ("", ""),
     "verdicts": ("", "--seeds 0 5"),
     "frameworks": ("", "--largest 10000000"),
     "native": ("", ""),

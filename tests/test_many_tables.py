@@ -51,7 +51,7 @@ def test_files_and_tables_in_memory_share_probes(rng, tmp_path):
 
 def test_running_out_of_evaluations_reports_what_was_covered(rng):
     x, loss = rng.normal(size=(20_000, 8)), Lookup([3, 19_000])
-    report = gx.check(loss, x, loss.gradient(x), inplace=True, max_memory=128_000, max_evals=10)
+    report = gx.check(loss, x, loss.gradient(x), max_memory=128_000, max_evals=10)
     assert report.status == "inconclusive"
     assert "max_evals" in report.reason
     assert report.evaluations <= 10

@@ -14,6 +14,7 @@ constexpr double decisive = 30;
 
 // Over this many halvings, the roughness of a kink or a bend has plainly faded.
 constexpr std::size_t halvings = 5;
+constexpr double kink_fading = 1 << halvings;
 
 // Binomial weights, scaled so that a unit jump in the middle gives 1.
 std::vector<double> difference_weights(int order) {
@@ -37,7 +38,7 @@ bool has_one_step(const std::vector<double>& values) {
 
 }  // namespace
 
-bool jumps(const std::function<double(double)>& value, const JumpSearch& search) {
+Break find_break(const std::function<double(double)>& value, const JumpSearch& search) {
   const std::vector<double> weights = difference_weights(search.order);
   double start = search.from, spacing = (search.to - search.from) / search.stretches;
   std::vector<double> values;
@@ -53,14 +54,18 @@ bool jumps(const std::function<double(double)>& value, const JumpSearch& search)
       if (difference > roughness) roughness = difference, roughest = k;
     }
     const double gap = roughness / std::abs(spacing);
-    if (roughness <= search.least || gap <= search.faint_kink) return false;
+    if (roughness <= search.least || gap <= search.faint_kink) return Break::none;
     levels.push_back(roughness);
     if (levels.size() > halvings) {
       const double fading = levels[levels.size() - 1 - halvings] / roughness;
-      if (fading < 4 && gap > decisive * search.steepest && has_one_step(values)) return true;
+      if (fading < 4 && gap > decisive * search.steepest && has_one_step(values))
+        return Break::jump;
       // Among many kinks, the roughness fades faster than that of each.
-      const bool is_lone_kink = levels.size() <= halvings + 4 && fading < 2 << halvings;
-      if (is_lone_kink && gap < search.slight_kink) return true;
+      if (search.slight_kink > 0 && levels.size() < 2 * halvings && fading < 2 * kink_fading) {
+        if (gap < search.slight_kink) return Break::slight_kink;
+        if (gap > decisive / 3 * search.slight_kink && fading > kink_fading / 2)
+          return Break::plain_kink;
+      }
     }
 
     start += static_cast<double>(roughest) * spacing;
@@ -71,7 +76,7 @@ bool jumps(const std::function<double(double)>& value, const JumpSearch& search)
     }
     values = std::move(finer);
   }
-  return false;
+  return Break::none;
 }
 
 }  // namespace gradcheck

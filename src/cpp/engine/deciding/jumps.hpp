@@ -10,12 +10,14 @@ struct JumpSearch {
   double from = 0, to = 1;
   double least = 0;                        // smaller jumps are of no interest
   double steepest = 0;                     // the slope of the function, apart from its jumps
-  double faint_kink = 0, slight_kink = 0;  // a lone kink with a gap between these counts too
+  double faint_kink = 0, slight_kink = 0;  // the least and the greatest gap of a slight kink
   int order = 1;      // of the differences; a high one sees a small jump in a curved function
   int stretches = 1;  // that the search begins with
 };
 
+enum class Break { none, slight_kink, plain_kink, jump };
+
 // `value` may be NaN where the function is not defined.
-bool jumps(const std::function<double(double)>& value, const JumpSearch& search);
+Break find_break(const std::function<double(double)>& value, const JumpSearch& search);
 
 }  // namespace gradcheck

@@ -151,10 +151,8 @@ std::optional<std::size_t> across_stairs(const Line& line, Steps steps, const Pl
     return line.value(large.size, multiple) - local * multiple;
   };
   const double steepest = std::abs(large.change / 2 - local) + large.noise();
-  return jumps(departure,
-               {.from = 0, .to = 2, .least = 2 * sigmas() * small.noise(), .steepest = steepest})
-             ? coarse
-             : std::nullopt;
+  const JumpSearch search{.to = 2, .least = 2 * sigmas() * small.noise(), .steepest = steepest};
+  return find_break(departure, search) == Break::jump ? coarse : std::nullopt;
 }
 
 double drift_at(Steps steps, std::size_t k) {

@@ -165,7 +165,7 @@ class GroupTesting {
     if (group.size > 0 && group.direction.is_entry()) return measure_entry(group);
     Residuals residuals;
     double flagged = HUGE_VAL;
-    bool has_searched = false;
+    bool has_searched = false, was_shortened = false;
     for (int round = 0; round < most_rounds && group.size > 0; ++round) {
       // One set of upstream weights may all but hide an entry.
       const bool redraws = least_rounds == array_rounds && round > 0 && prober_.varies_upstream();
@@ -177,6 +177,13 @@ class GroupTesting {
         continue;
       }
       residuals.add(inquiry_, probe);
+      if (least_rounds == array_rounds && is_too_long(group, residuals) &&
+          !std::exchange(was_shortened, true)) {
+        group.size /= 2;
+        residuals = {};
+        round = -1;
+        continue;
+      }
       std::optional<Suspect> suspect;
       if (residuals.is_significant()) {
         suspect = Suspect::from(inquiry_, direction, probe);
@@ -217,6 +224,15 @@ class GroupTesting {
         totals(leaf).whole_error = std::min(totals(leaf).whole_error, group.bounds.back().error);
       totals(leaf).bound.earned |= group.bounds.back().earned;
     }
+  }
+
+  // The line that set the step may have been straighter than the others, by chance.
+  bool is_too_long(const Group& group, const Residuals& residuals) const {
+    const Region& region = group.direction.region;
+    return !group.is_rough && !residuals.is_significant() &&
+           residuals.spread() >
+               std::max(8 * residuals.rounding(), residuals.threshold() / sigmas()) &&
+           group.size > 2 * prober_.least_size(region);
   }
 
   void measure_entry(Group& group) {

@@ -201,16 +201,20 @@ class Test {
     const Differences end = prober_.sample(line, reach / 8, 1).f;
     const double off = std::abs(residual()) * estimate_.best.distance / estimate_.best.size;
     const double noise = std::max(end.rounding, inquiry_.noise * std::sqrt(end.outputs));
-    const auto jumps_towards = [&](double to) {
-      return jumps(value, {.to = to,
-                           .least = 16 * noise,
-                           .faint_kink = off / solver_spread,
-                           .slight_kink = std::min(off * solver_spread,
-                                                   loosest_solver / 3 * inquiry_.claim().signal()),
-                           .order = 8,
-                           .stretches = 12});
+    const auto break_towards = [&](double to) {
+      return find_break(
+          value, {.to = to,
+                  .least = 16 * noise,
+                  .faint_kink = off / solver_spread,
+                  .slight_kink =
+                      std::min(off * solver_spread, loosest_solver / 3 * inquiry_.claim().signal()),
+                  .order = 8,
+                  .stretches = 12});
     };
-    inquiry_.jumps = jumps_towards(1) || jumps_towards(-1);
+    // Beside plain kinks, a slight one is chance.
+    const Break inward = break_towards(1);
+    const Break worst = inward == Break::jump ? inward : std::max(inward, break_towards(-1));
+    inquiry_.jumps = worst == Break::jump || worst == Break::slight_kink;
     return *inquiry_.jumps;
   }
 
