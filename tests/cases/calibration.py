@@ -1,6 +1,6 @@
 """Counts false alarms and false passes together, on the random programs."""
 
-import dataclasses
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -24,28 +24,25 @@ class Scale(torch.autograd.Function):
         return upstream * ctx.factor, None
 
 
-@dataclasses.dataclass
+@dataclass
 class Tally:
     """Each list holds seeds, but for the last two."""
 
     programs: int = 0
-    false_alarms: list = dataclasses.field(default_factory=list)
-    inconclusive: list = dataclasses.field(default_factory=list)  # of the right programs
-    uncaught: list = dataclasses.field(default_factory=list)  # wrong programs that did not fail
-    overclaimed: list = dataclasses.field(
-        default_factory=list
-    )  # passed, with an error past a stated bound
-    gross_passes: list = dataclasses.field(
-        default_factory=list
-    )  # one whole array times a GROSS factor
-    evaluations: list = dataclasses.field(default_factory=list)  # for each right program
-    resolutions: list = dataclasses.field(default_factory=list)  # for each one that passed
+    false_alarms: list = field(default_factory=list)
+    inconclusive: list = field(default_factory=list)  # of the right programs
+    uncaught: list = field(default_factory=list)  # wrong programs that did not fail
+    overclaimed: list = field(default_factory=list)  # passed, with an error past a stated bound
+    gross_passes: list = field(default_factory=list)  # one whole array times a GROSS factor
+    evaluations: list = field(default_factory=list)  # for each right program
+    resolutions: list = field(default_factory=list)  # for each one that passed
 
     def __str__(self):
         names = ("false_alarms", "inconclusive", "uncaught", "overclaimed", "gross_passes")
         counts = ", ".join(f"{len(getattr(self, name))} {name}" for name in names)
         median, most = np.percentile(self.evaluations, [50, 95])
-        return f"of {self.programs}: {counts}; evaluations {median:.0f}/{most:.0f}; resolution {np.median(self.resolutions):.2g}"
+        cost = f"evaluations {median:.0f}/{most:.0f}; resolution {np.median(self.resolutions):.2g}"
+        return f"of {self.programs}: {counts}; {cost}"
 
 
 def overclaims(report, info):
@@ -54,6 +51,10 @@ def overclaims(report, info):
         or true["relative_l2"] > SLACK * getattr(array, "error_bound", np.inf)
         for array, true in zip(report.arrays, info["arrays"], strict=True)
     )
+
+
+def scaled(f, at, factor):
+    return lambda xs: f(tuple(Scale.apply(x, factor) if k == at else x for k, x in enumerate(xs)))
 
 
 def tally(dtype, seeds, **keywords):
@@ -66,9 +67,7 @@ def tally(dtype, seeds, **keywords):
         total.false_alarms += [seed] * (report.status == "fail")
         total.inconclusive += [seed] * (report.status == "inconclusive")
 
-        def spoilt(xs, f=f, at=seed // len(GROSS) % len(xs), factor=GROSS[seed % len(GROSS)]):
-            return f(tuple(Scale.apply(x, factor) if k == at else x for k, x in enumerate(xs)))
-
+        spoilt = scaled(f, seed // len(GROSS) % len(xs), GROSS[seed % len(GROSS)])
         total.gross_passes += [seed] * bool(gx.check(spoilt, xs, progress=False, **keywords))
 
         f, xs, info = programs.wrong(seed, dtype)

@@ -4,6 +4,7 @@ add_executable(gradcheck_tests
   main.cpp
   test_check.cpp
   test_checkgrad.cpp
+  test_deciding.cpp
   test_ops.cpp
   test_testing.cpp
   test_via_cpu.cpp

@@ -45,7 +45,8 @@ Comparison::Comparison(Prober& subject, Prober& truth, const Allowances& allowan
         rms == 0
             ? Bound{.leaf = i, .earned = true}
             : Bound{i, std::max(resolution_of(allowance, trusted, i), 1.1 * sums.largest / rms),
-                    margin * std::sqrt(sums.squares / sums.bb), true});
+                    margin * std::sqrt(sums.squares / sums.bb),
+                    sums.squares < earning_share * earning_share * sums.bb});
     const bool has_signal = sums.bb > std::pow(allowance.absolute, 2) * trusted.survey(i).nonzero;
     if (has_signal && trusted.survey(i).nonzero > 1 &&
         std::abs(shared_factor(sums)) >

@@ -24,6 +24,14 @@ double rounding_difference(DType dtype) {
   return std::max(2 * epsilon_of(dtype), fast_approximations);
 }
 
+bool differs_by_rounding(Prober& real, const Prober& twin) {
+  const DType type = real_type(real);
+  const double roundings = is_half(type) ? 2 : 8;  // half-precision code sums in a wider type
+  return real.offset(twin.outputs().base()).swing <=
+         roundings * epsilon_of(type) * real.output_norm() +
+             rounding_difference(type) * twin.claim().signal();
+}
+
 bool reads_only_copies(Prober& real, Prober& twin) {
   const Region in_place = select(real.workspace(), real.all(), [&](std::size_t i) {
     return real.problem().variables[i].access == Access::in_place;

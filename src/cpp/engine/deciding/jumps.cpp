@@ -54,17 +54,17 @@ Break find_break(const std::function<double(double)>& value, const JumpSearch& s
       if (difference > roughness) roughness = difference, roughest = k;
     }
     const double gap = roughness / std::abs(spacing);
-    if (roughness <= search.least || gap <= search.faint_kink) return Break::none;
+    if (roughness <= search.least || gap <= search.faint_kink) return {};
     levels.push_back(roughness);
     if (levels.size() > halvings) {
       const double fading = levels[levels.size() - 1 - halvings] / roughness;
       if (fading < 4 && gap > decisive * search.steepest && has_one_step(values))
-        return Break::jump;
+        return {Break::jump, roughness};
       // Among many kinks, the roughness fades faster than that of each.
       if (search.slight_kink > 0 && levels.size() < 2 * halvings && fading < 2 * kink_fading) {
-        if (gap < search.slight_kink) return Break::slight_kink;
+        if (gap < search.slight_kink) return {Break::slight_kink};
         if (gap > decisive / 3 * search.slight_kink && fading > kink_fading / 2)
-          return Break::plain_kink;
+          return {Break::plain_kink};
       }
     }
 
@@ -76,7 +76,7 @@ Break find_break(const std::function<double(double)>& value, const JumpSearch& s
     }
     values = std::move(finer);
   }
-  return Break::none;
+  return {};
 }
 
 }  // namespace gradcheck

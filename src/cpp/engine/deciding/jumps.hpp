@@ -15,7 +15,10 @@ struct JumpSearch {
   int stretches = 1;  // that the search begins with
 };
 
-enum class Break { none, slight_kink, plain_kink, jump };
+struct Break {
+  enum Kind { none, slight_kink, plain_kink, jump } kind = none;
+  double height = 0;  // of a jump
+};
 
 // `value` may be NaN where the function is not defined.
 Break find_break(const std::function<double(double)>& value, const JumpSearch& search);

@@ -49,7 +49,7 @@ class ReferenceCheck {
  private:
   Report conclude() { return std::move(report_).conclude(real_, options_.resolution); }
 
-  // A counterpart in a wider type whose outputs are those of `like`.
+  // A counterpart in a wider type whose outputs are those of `like`, or of f.
   template <class Make>
   std::unique_ptr<Twin> first_that_runs(Prober& like, Make make, Budget& budget) {
     if (!like.outputs().fits(real_.outputs().base())) return nullptr;
@@ -62,7 +62,9 @@ class ReferenceCheck {
         auto twin = std::make_unique<Twin>(std::move(*counterpart), options_, budget);
         if (!twin->prober.outputs().fits(real_.outputs().base())) continue;
         twin->prober.draw_claim_like(real_);
-        if (output_difference(like, twin->prober) <= 4 * tolerances_of(type_).relative &&
+        const double difference =
+            std::min(output_difference(like, twin->prober), output_difference(real_, twin->prober));
+        if (difference <= 4 * tolerances_of(type_).relative &&
             reads_only_copies(real_, twin->prober))
           return twin;
       } catch (const std::exception&) {
@@ -99,18 +101,37 @@ class ReferenceCheck {
     return examination.conclude();
   }
 
+  // The reference's worst entry, in units of `one`, but for the few in which a kink has flipped.
+  double own_error(const ClaimedGradient& narrow, const ClaimedGradient& trusted, std::size_t leaf,
+                   Allowance one) const {
+    constexpr Index most_flips = 256;
+    constexpr double longest_tail = 4;
+    const Index flips = std::min(most_flips, static_cast<Index>(trusted.survey(leaf).nonzero) / 4);
+    const auto error_at = [&](Index ordinal) {
+      return std::abs(narrow.value(ordinal) - trusted.value(ordinal)) /
+             one.at(trusted.value(ordinal));
+    };
+    const std::vector<Index> furthest =
+        narrow.furthest_from(trusted, real_.workspace().leaves()[leaf].ordinals, flips + 1,
+                             [&](std::size_t) { return one; });
+    if (furthest.empty()) return 0;
+    const double own =
+        std::min(error_at(furthest.front()), longest_tail * error_at(furthest.back()));
+    return is_finite(own) ? own : 0;
+  }
+
   bool compare_real(Prober& narrow, Prober& truth) {
     const auto allowances = [&](std::size_t i) {
       const ClaimedGradient& trusted = truth.claim();
       if (options_.rtol || &narrow == &truth)
         return Tolerance(options_.rtol).entry(trusted, i, type_);
       const Precision type = precision_of(coarser(type_, real_.claim().dtype(i)));
-      // The reference's worst entry, in a tolerance of one rounding.
       const double rounding = std::max(type.epsilon / 2, 1e-6);
       const Allowance one{rounding, rounding * (trusted.mean_magnitude(i) + type.tiny)};
-      const double own = narrow.claim().differ(trusted, i, one).worst;
-      const double factor = own_errors * std::max(1., is_finite(own) ? own : 1);
-      return Allowance{std::min(factor, 2 * own_errors) * one.relative, factor * one.absolute};
+      const double factor = own_errors * std::max(1., own_error(narrow.claim(), trusted, i, one));
+      const double most = std::max(own_errors * one.absolute, earning_share / 2 * trusted.rms(i));
+      return Allowance{std::min(factor, 2 * own_errors) * one.relative,
+                       std::min(factor * one.absolute, trusted.rms(i) > 0 ? most : HUGE_VAL)};
     };
     for (Upstream upstream : {Upstream::plain, Upstream::biased}) {
       if (upstream == Upstream::biased) {
@@ -147,7 +168,15 @@ class ReferenceCheck {
              bool sets_bounds) {
     Comparison comparison(subject, truth, allowances);
     if (sets_bounds) {
-      for (const Bound& bound : comparison.bounds()) report_.note_bound(bound);
+      for (const Bound& bound : comparison.bounds()) {
+        report_.note_bound(bound);
+        if (bound.earned) continue;
+        const Leaf& leaf = real_.workspace().leaves()[bound.leaf];
+        report_.note_doubt(real_, leaf.ordinals,
+                           "the gradient of " + leaf.variable->name +
+                               " is mostly rounding noise in " + name(type_) +
+                               ", so a halved one might have passed too. Use a wider type.");
+      }
     }
     const auto fault = comparison.persisting(epsilon_of(type_));
     if (!fault) return true;

@@ -25,6 +25,9 @@ constexpr double ordinary_rounding = 64;
 constexpr double converged_share = 0.1;
 constexpr double sharp_share = 1e-3;
 
+// The spread of a difference across stairs, in their height: a uniform error at each point.
+constexpr double stair_noise = 0.55;
+
 // Gaps that are within this share of each other are one kink's.
 constexpr double steady_share = 0.15;
 
@@ -67,11 +70,17 @@ bool ends_kinked(Steps steps) {
   });
 }
 
-// A kink is as rough at every step. A narrow bend grows smoother, and only noise grows rougher.
-bool is_noise_after_kink(Steps steps, const Differences& next) {
-  return ends_kinked(steps) && next.roughness / next.distance > (1 + 2 * steady_share) *
-                                                                    steps.back().roughness /
-                                                                    steps.back().distance;
+// The steps down to a kink at x, if there is one. A kink is as rough at every step. Below one that
+// is only near x, steps grow smooth again; if they just grow rougher, they have met noise.
+std::optional<Steps> down_to_kink(Steps steps) {
+  const auto is_sharp = [](const Differences& step) { return is_within(step, sharp_share); };
+  const auto roughness = [&](std::size_t k) { return steps[k].roughness / steps[k].distance; };
+  for (std::size_t k = 1; k < steps.size(); ++k) {
+    if (ends_kinked(steps.first(k)) && roughness(k) > (1 + 2 * steady_share) * roughness(k - 1) &&
+        std::ranges::none_of(steps.subspan(k), is_sharp))
+      return steps.first(k);
+  }
+  return ends_kinked(steps) ? std::optional(steps) : std::nullopt;
 }
 
 // Whether a smaller step could show anything new.
@@ -86,9 +95,10 @@ bool has_settled(Steps steps, const StepRange& range) {
   if (!are_consistent(last, before)) return false;
   if (last.is_flat()) return before.is_flat() || only_rounds(before);
   const bool fades = last.roughness <= before.roughness * std::pow(last.size / before.size, 2);
-  // One step alone may look clean by chance, as the teeth of a saw do at even intervals.
   const double sharp = std::min(std::sqrt(epsilon), sharp_share / std::sqrt(range.entries));
-  if (fades && is_within(last, sharp)) return is_within(before, converged_share);
+  // One step may look clean by chance, as stairs and the teeth of a saw do at even intervals.
+  if (fades && is_within(last, sharp))
+    return std::abs(last.slope() - before.slope()) * last.distance <= sigmas() * sharp * last.swing;
   const bool rises = spread(last) > spread(before);
   if (only_rounds(last)) return rises && last.rounding > before.rounding / 2;
   return rises && last.roughness < ordinary_rounding * last.rounding &&
@@ -100,7 +110,6 @@ void descend(const Line& line, const StepRange& range, Estimate& estimate) {
   for (double size = std::max(range.first, range.least);;) {
     const Differences step = line.differences(size);
     estimate.met_edge |= step.outside;
-    if (step.valid && is_noise_after_kink(steps, step)) return;
     if (step.valid) steps.push_back(step);
     if (step.valid ? has_settled(steps, range) : !step.outside) return;
     if (size < 1.5 * range.least) return;
@@ -131,7 +140,7 @@ Plateau plateau_before(Steps steps, std::size_t end) {
 
 // Steps that fit on one stair of a rounding inside f look clean, and show another slope than the
 // larger ones. So do steps inside a narrow feature, but f does not jump there.
-std::optional<std::size_t> across_stairs(const Line& line, Steps steps, const Plateau& fine) {
+std::optional<double> stair_height(const Line& line, Steps steps, const Plateau& fine) {
   const auto has_slope = [&](std::size_t k) {
     return k < fine.best && is_within(pooled(steps.first(fine.best), k), converged_share);
   };
@@ -140,9 +149,8 @@ std::optional<std::size_t> across_stairs(const Line& line, Steps steps, const Pl
     // Jumps that are no rounding do not average out as the step grows.
     const bool is_steady = has_slope(k) && (k == 0 || has_slope(k - 1) || has_slope(k + 1));
     if (is_steady && steps[k].size <= 2 * longest_step &&
-        !are_consistent(steps[k], pooled(steps, fine.best)) &&
-        (!coarse || spread(steps[k]) < spread(steps[*coarse])))
-      coarse = k;
+        !are_consistent(steps[k], pooled(steps, fine.best)))
+      coarse = k;  // the shortest has the fewest stairs to search
   }
   if (!coarse) return std::nullopt;
   const Differences &large = steps[*coarse], &small = steps[fine.best];
@@ -152,7 +160,8 @@ std::optional<std::size_t> across_stairs(const Line& line, Steps steps, const Pl
   };
   const double steepest = std::abs(large.change / 2 - local) + large.noise();
   const JumpSearch search{.to = 2, .least = 2 * sigmas() * small.noise(), .steepest = steepest};
-  return find_break(departure, search) == Break::jump ? coarse : std::nullopt;
+  const Break found = find_break(departure, search);
+  return found.kind == Break::jump ? std::optional(found.height) : std::nullopt;
 }
 
 double drift_at(Steps steps, std::size_t k) {
@@ -164,9 +173,9 @@ double drift_at(Steps steps, std::size_t k) {
 void conclude(const Line& line, Estimate& estimate) {
   Steps steps = estimate.steps;
   estimate.stair.reset();
-  if (ends_kinked(steps)) {
-    const Differences& before = steps[steps.size() - 2];
-    Differences& last = estimate.best = steps.back();
+  if (const std::optional<Steps> kinked = down_to_kink(steps)) {
+    const Differences& before = (*kinked)[kinked->size() - 2];
+    Differences& last = estimate.best = kinked->back();
     estimate.smoothness = Smoothness::kinked;
     estimate.drift = std::abs(last.slope() - before.slope()) +
                      std::abs(last.kinks / last.distance - before.kinks / before.distance);
@@ -174,13 +183,16 @@ void conclude(const Line& line, Estimate& estimate) {
     return;
   }
   const Plateau fine = plateau_before(steps, steps.size());
-  if (const auto coarse = across_stairs(line, steps, fine)) {
-    // The noise of the stairs is that of every step that spans some.
-    std::size_t end = *coarse + 1;
-    while (end < fine.best && are_consistent(steps[end], steps[*coarse])) ++end;
+  if (const auto height = stair_height(line, steps, fine)) {
+    // However even a step looks, its points fall on the stairs by chance.
+    std::vector<Differences> coarse(steps.begin(),
+                                    steps.begin() + std::ssize(steps.first(fine.best)));
+    for (Differences& step : coarse)
+      step.roughness = std::max(step.roughness, stair_noise * *height);
+    const Plateau across = plateau_before(coarse, coarse.size());
     estimate.smoothness = Smoothness::staircase;
-    estimate.best = pooled(steps.first(end), *coarse);
-    estimate.drift = drift_at(steps.first(end), *coarse);
+    estimate.best = pooled(coarse, across.best);
+    estimate.drift = drift_at(Steps(coarse).subspan(across.begin), across.best - across.begin);
     if (!is_within(estimate.best, sharp_share / 10)) estimate.stair = steps[fine.best].slope();
     return;
   }
@@ -206,6 +218,8 @@ double Estimate::error(double z) const {
 }
 
 bool Estimate::has_signal() const { return is_within(best, converged_share); }
+
+bool Estimate::is_sharp() const { return is_within(best, sharp_share); }
 
 double Estimate::steepness() const {
   double steepest = 0;

@@ -56,6 +56,7 @@ struct Estimate {
   double error(double z) const;
 
   bool has_signal() const;   // whether f moved by far more than its roughness
+  bool is_sharp() const;     // and by a thousand times as much
   double steepness() const;  // the steepest secant at any step
   double noise() const;      // of one output, as far as the least steps show it
 };

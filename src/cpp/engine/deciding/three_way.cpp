@@ -202,18 +202,19 @@ class Test {
     const double off = std::abs(residual()) * estimate_.best.distance / estimate_.best.size;
     const double noise = std::max(end.rounding, inquiry_.noise * std::sqrt(end.outputs));
     const auto break_towards = [&](double to) {
-      return find_break(
-          value, {.to = to,
-                  .least = 16 * noise,
-                  .faint_kink = off / solver_spread,
-                  .slight_kink =
-                      std::min(off * solver_spread, loosest_solver / 3 * inquiry_.claim().signal()),
-                  .order = 8,
-                  .stretches = 12});
+      return find_break(value,
+                        {.to = to,
+                         .least = 16 * noise,
+                         .faint_kink = off / solver_spread,
+                         .slight_kink = std::min(off * solver_spread,
+                                                 loosest_solver / 3 * inquiry_.claim().signal()),
+                         .order = 8,
+                         .stretches = 12})
+          .kind;
     };
     // Beside plain kinks, a slight one is chance.
-    const Break inward = break_towards(1);
-    const Break worst = inward == Break::jump ? inward : std::max(inward, break_towards(-1));
+    const Break::Kind inward = break_towards(1);
+    const Break::Kind worst = inward == Break::jump ? inward : std::max(inward, break_towards(-1));
     inquiry_.jumps = worst == Break::jump || worst == Break::slight_kink;
     return *inquiry_.jumps;
   }
@@ -235,6 +236,17 @@ class Test {
       return "f is a fine staircase. The claim is the slope of each stair, but not that of the "
              "staircase; if f only rounds inside, the claim is wrong. Check a version of f that "
              "does not round.";
+    }
+    const auto agrees = [&](const Differences& step) {
+      return step.size > estimate_.best.size &&
+             std::abs(step.slope() - slope_.claimed()) + step.noise() / step.distance <
+                 std::abs(residual()) / 10;
+    };
+    if ((estimate_.best.is_flat() || estimate_.smoothness == Smoothness::staircase) &&
+        std::ranges::any_of(estimate_.steps, agrees)) {
+      return disagree +
+             " for short steps alone, which may fit on the stairs of a rounding inside f. Check a "
+             "version of f that does not round.";
     }
     const bool is_flat = std::ranges::all_of(estimate_.steps, &Differences::is_flat);
     if (needs_long_steps() && !can_follow_claim() && !is_flat &&
@@ -309,7 +321,12 @@ Measurement test(Inquiry& inquiry, const Direction& direction, std::optional<dou
                  double atol) {
   Slope slope = Slope::measure(inquiry, direction, first);
   if (!slope.estimate()) return {direction};
+  const bool is_sharp = slope.estimate().is_sharp();
   Measurement result = Test(inquiry, std::move(slope), atol).run();
+
+  // Short steps alone may all fit on a few stairs of a rounding inside f.
+  if (result.is_wrong() && !is_sharp && first && *first < epsilon_of(DType::bfloat16))
+    return test(inquiry, direction, {}, atol);
 
   // If f turns out to overwrite its input, all of the above was measured around the wrong point.
   Workspace& workspace = inquiry.prober.workspace();

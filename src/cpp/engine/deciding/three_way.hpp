@@ -28,8 +28,7 @@ struct Measurement {
   double size = 0;  // of the step that they come from
   Smoothness smoothness = Smoothness::unresolved;
   bool flat = false;
-  bool level =
-      false;  // both are zero beside how far f moves, or lie on a kink that is sharply known
+  bool level = false;  // both are zero beside how far f moves, or lie on a well-known kink
   std::vector<StepResidual> residuals{};
 
   Index ordinal() const { return direction.region.front(); }

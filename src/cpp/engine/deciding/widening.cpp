@@ -27,6 +27,7 @@ class Widening {
         wide_.claim().survey().non_finite > real_.claim().survey().non_finite)
       return std::nullopt;
 
+    const bool is_same_function = differs_by_rounding(real_, wide_);
     std::optional<Comparison> comparison;
     if (has_formula_) comparison.emplace(compare());
     std::optional<Examination> formula(std::in_place, wide_, options_,
@@ -45,6 +46,7 @@ class Widening {
       if (report.has_failed() && is_refuted(*formula)) return std::nullopt;
       if (comparison && !report.has_failed() && !report.has_doubt() && !judge(*comparison, report))
         return std::nullopt;
+      if (!is_same_function && !report.has_failed() && real_slopes_disagree()) return std::nullopt;
       report.report.method +=
           has_formula_
               ? "."
@@ -156,6 +158,17 @@ class Widening {
     return wide.f.valid && real_slope_sides_with_claim(wrong.direction, [&](double claimed) {
              return claimed + wide.residual() / wide.f.distance;
            });
+  }
+
+  bool real_slopes_disagree() {
+    real_.workspace().hold(real_.all());
+    real_.draw_claim();
+    Inquiry inquiry{real_, Tolerance(options_.rtol), {}};
+    const auto disagrees = [&](Aim aim) {
+      const Measurement real = test(inquiry, {real_.all(), real_.fresh_key(), aim});
+      return real.is_wrong();
+    };
+    return disagrees(Aim::random) || (real_.claim().has_entries() && disagrees(Aim::claim));
   }
 
   template <class WideSlope>

@@ -43,15 +43,9 @@ void measure_scale(Leaf& leaf) {
     leaf.has_zeros |= value == 0;
     if (value != 0 && is_finite(value)) *end++ = std::abs(value);
   }
-  leaf.has_repeats = leaf.has_zeros;
   if (end == sample.begin()) return;
   const auto median = sample.begin() + (end - sample.begin()) / 2;
-  std::sort(sample.begin(), end);
-  // In half precision, and in a sample that is drawn with replacement, a few repeats are chance.
-  const bool by_chance = item_size(leaf.variable->x.dtype) == 2 || size > count;
-  const Index common = by_chance ? std::max<Index>(2, count / 20) : 1;
-  for (auto value = sample.begin(); end - value > common; ++value)
-    leaf.has_repeats |= value[0] == value[common];
+  std::nth_element(sample.begin(), median, end);
   leaf.typical = 1.5 * *median;  // the root mean square, if they are normally distributed
   const auto far_smaller =
       std::count_if(sample.begin(), median, [&](double value) { return value < *median / 32; });

@@ -20,7 +20,6 @@ struct Leaf {
   double typical = 1;          // the scale of those that are not zero
   bool widely_scaled = false;  // many are far smaller than that
   bool has_zeros = false;
-  bool has_repeats = false;  // zeros, or a value that is common; exact kinks and ties need them
 
   // The guarded entries are those that can be put back: the whole array, or else `held` alone.
   bool guards_all = false;
