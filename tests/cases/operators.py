@@ -63,7 +63,10 @@ def make_case(name: str, op: Any, sample: Any) -> Case | None:
     kept = [
         k
         for k, y in enumerate(call(x))
-        if isinstance(y, Tensor) and y.is_floating_point() and y.requires_grad
+        if isinstance(y, Tensor)
+        and y.is_floating_point()
+        and y.requires_grad
+        and (y.numel() == 0 or y.to_dense().isfinite().any())
     ]
 
     def f(x: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

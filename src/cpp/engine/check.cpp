@@ -43,16 +43,10 @@ Report examine(Prober& real, Model& model, const Options& options) {
     return check_against_reference(real, model, options);
 
   const Tolerance tolerance(options.rtol);
-  const auto conclude = [&](Examination& examination) {
-    if (real_type(real) != DType::float64)
-      examination.report().report.method =
-          std::string("Slopes were measured in ") + name(real_type(real)) + ", the real type.";
-    return examination.conclude();
-  };
   if (!wider_types(real).empty()) {
     // A pass that is already sharp needs no widening.
     if (Examination narrow(real, options, tolerance); narrow.passes_at_once())
-      return conclude(narrow);
+      return narrow.conclude_in_real_type();
     if (real.secure_claim(); real.claim().has_changed()) real.draw_claim();
     if (std::optional<Report> report = check_widened(real, model, options)) return *report;
     real.workspace().hold(real.workspace().parts().front());
@@ -60,7 +54,7 @@ Report examine(Prober& real, Model& model, const Options& options) {
   }
   Examination narrow(real, options, tolerance);
   narrow.run();
-  return conclude(narrow);
+  return narrow.conclude_in_real_type();
 }
 
 Report run(const Problem& problem, Model& model, const Options& options) {

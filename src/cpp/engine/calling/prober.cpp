@@ -49,7 +49,7 @@ void Prober::refuse_bad_outputs(const Survey& survey) const {
 }
 
 std::span<const Array> Prober::evaluate(bool at_x, const Values& known) {
-  if (budget_.limit && budget_.spent >= *budget_.limit) throw OutOfEvaluations{};
+  if (budget_.is_spent()) throw OutOfEvaluations{};
   model_.poll(budget_.progress);
   ++budget_.spent;
   if (known) return *known;

@@ -15,6 +15,8 @@ struct Budget {
   std::optional<Index> limit;
   Index spent = 0;
   Coverage progress{};
+
+  bool is_spent() const { return limit && spent >= *limit; }
 };
 
 enum class Upstream {

@@ -24,6 +24,8 @@ double rounding_difference(DType dtype) {
   return std::max(2 * epsilon_of(dtype), fast_approximations);
 }
 
+double most_difference(DType dtype) { return 4 * tolerances_of(dtype).relative; }
+
 bool differs_by_rounding(Prober& real, const Prober& twin) {
   const DType type = real_type(real);
   const double roundings = is_half(type) ? 2 : 8;  // half-precision code sums in a wider type

@@ -24,6 +24,9 @@ double output_difference(Prober& real, const Prober& twin);
 // Up to this difference, two evaluations in that type are plainly of one function.
 double rounding_difference(DType dtype);
 
+// And beyond this one, they are of two.
+double most_difference(DType dtype);
+
 // A sharper test of the same, in which a large constant in f excuses nothing.
 bool differs_by_rounding(Prober& real, const Prober& twin);
 

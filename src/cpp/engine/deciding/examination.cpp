@@ -52,6 +52,13 @@ bool Examination::passes_at_once() {
   return true;
 }
 
+Report Examination::conclude_in_real_type() {
+  if (const DType type = prober_.evaluation_type(prober_.all()); type != DType::float64)
+    report_.report.method =
+        std::string("Slopes were measured in ") + name(type) + ", the real type.";
+  return conclude();
+}
+
 void Examination::sweep_parts() {
   const auto has_not_failed = [&](std::size_t i) { return !report_.has_failed(i); };
   std::vector<Index> examined;

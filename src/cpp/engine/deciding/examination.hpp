@@ -21,6 +21,7 @@ class Examination {
   ReportBuilder& report() { return report_; }
   const std::vector<Measurement>& first_failure() const { return first_failure_; }
   Report conclude() { return std::move(report_).conclude(prober_, options_.resolution); }
+  Report conclude_in_real_type();  // and says so, if that is a narrow one
 
  private:
   void sweep_parts();

@@ -16,6 +16,8 @@ struct Inquiry {
   // What groups have shown of f. One entry's steps may be too short to meet it.
   double noise = 0;  // of one output
   Smoothness smoothness = Smoothness::unresolved;
+  bool is_sharp_beside_ties = false;
+  std::optional<bool> hides_ties{};
   std::optional<bool> jumps{};  // anywhere near x
 
   Index looks = 0;  // that could have ended in a failure

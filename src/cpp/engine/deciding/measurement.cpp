@@ -128,6 +128,25 @@ void Slope::share_noise() {
   inquiry_->smoothness = estimate_.best.is_flat() ? Smoothness::unresolved : estimate_.smoothness;
 }
 
+bool hides_ties(Inquiry& inquiry) {
+  if (inquiry.hides_ties) return *inquiry.hides_ties;
+  Prober& prober = inquiry.prober;
+  const Region& held = prober.workspace().held();
+  const double size = prober.usual_size(held) / 64;
+  constexpr int lines = 6;
+  inquiry.hides_ties = false;
+  for (int k = 0; k < lines && !*inquiry.hides_ties; ++k) {
+    const Direction line = prober.random(held);
+    const Differences here = prober.probe(line, size).f;
+    const Differences beside =
+        prober.difference_around(prober.centre_at(prober.random(held), 64 * size), line, size).f;
+    const double gap = std::abs(beside.change - here.change);
+    inquiry.hides_ties = here.valid && beside.valid && gap > here.swing / 100 &&
+                         gap > 10 * (here.noise() + here.kinks);
+  }
+  return *inquiry.hides_ties;
+}
+
 bool is_constant(Inquiry& inquiry, const Region& region) {
   Prober& prober = inquiry.prober;
   const Direction direction = prober.random(region);

@@ -64,8 +64,7 @@ class ReferenceCheck {
         twin->prober.draw_claim_like(real_);
         const double difference =
             std::min(output_difference(like, twin->prober), output_difference(real_, twin->prober));
-        if (difference <= 4 * tolerances_of(type_).relative &&
-            reads_only_copies(real_, twin->prober))
+        if (difference <= most_difference(type_) && reads_only_copies(real_, twin->prober))
           return twin;
       } catch (const std::exception&) {
         // It refuses that type.
@@ -151,7 +150,8 @@ class ReferenceCheck {
     const auto wide =
         first_that_runs(real_, [&](DType dtype) { return model_.widened(dtype); }, real_.budget());
     if (!wide || real_.problem().claim == Claim::given ||
-        output_difference(wide->prober, truth) > rounding_difference(DType::float32))
+        output_difference(wide->prober, truth) > rounding_difference(DType::float32) ||
+        !is_same_formula(wide->prober, truth))
       return;
     report_.report.method +=
         std::string(", and so was its formula in ") + name(real_type(wide->prober));
@@ -164,6 +164,19 @@ class ReferenceCheck {
         false);
   }
 
+  // Otherwise the backward pass takes a path for the wide type that is never taken in earnest.
+  bool is_same_formula(Prober& wide, Prober& truth) const {
+    for (std::size_t i = 0; i < real_.workspace().leaves().size(); ++i) {
+      const Allowance allowance = Tolerance({}).entry(truth.claim(), i, type_);
+      const Discrepancy real = real_.claim().differ(truth.claim(), i, allowance);
+      const double explained = std::sqrt(real.squares) + allowance.relative * std::sqrt(real.bb);
+      if (!(std::sqrt(wide.claim().differ(truth.claim(), i, allowance).squares) <=
+            own_errors * explained))
+        return false;
+    }
+    return true;
+  }
+
   bool holds(Prober& subject, Prober& truth, const Comparison::Allowances& allowances,
              bool sets_bounds) {
     Comparison comparison(subject, truth, allowances);
@@ -172,10 +185,11 @@ class ReferenceCheck {
         report_.note_bound(bound);
         if (bound.earned) continue;
         const Leaf& leaf = real_.workspace().leaves()[bound.leaf];
-        report_.note_doubt(real_, leaf.ordinals,
-                           "the gradient of " + leaf.variable->name +
-                               " is mostly rounding noise in " + name(type_) +
-                               ", so a halved one might have passed too. Use a wider type.");
+        report_.note_doubt(
+            real_, leaf.ordinals,
+            "the gradients of " + leaf.variable->name +
+                " differ by half their size at x, but not steadily beside it. Either x lies on "
+                "ties, or they are mostly rounding noise. Try another x, or a wider type.");
       }
     }
     const auto fault = comparison.persisting(epsilon_of(type_));

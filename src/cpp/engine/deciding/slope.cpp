@@ -25,6 +25,9 @@ constexpr double ordinary_rounding = 64;
 constexpr double converged_share = 0.1;
 constexpr double sharp_share = 1e-3;
 
+// Even the stairs of bfloat16 show a slope at this step. Wider ones are meant.
+constexpr double widest_stairs = longest_step / 2;
+
 // The spread of a difference across stairs, in their height: a uniform error at each point.
 constexpr double stair_noise = 0.55;
 
@@ -152,7 +155,7 @@ std::optional<double> stair_height(const Line& line, Steps steps, const Plateau&
         !are_consistent(steps[k], pooled(steps, fine.best)))
       coarse = k;  // the shortest has the fewest stairs to search
   }
-  if (!coarse) return std::nullopt;
+  if (!coarse || steps[*coarse].size > widest_stairs) return std::nullopt;
   const Differences &large = steps[*coarse], &small = steps[fine.best];
   const double local = small.slope() * large.distance / 2;
   const auto departure = [&](double multiple) {

@@ -86,12 +86,19 @@ class GroupTesting {
     if (prober_.problem().claim == Claim::given || !inquiry_.claim().has_entries() ||
         prober_.evaluation_type(region) != DType::float64)
       return {};
+    const bool is_tied = lies_on_kinks(steady) ||
+                         (workspace_.is_repeated(inquiry_.claim().largest(region, 1).front()) &&
+                          hides_ties(inquiry_));
+    return is_tied ? check_beside_ties(inquiry_, region, evidence_) : std::vector<Bound>{};
+  }
+
+  // Their gaps stay as the step shrinks, and are large enough to explain the residual.
+  bool lies_on_kinks(const Suspect& steady) {
     const Probe near = prober_.refine();
     const double significance = Suspect::from(inquiry_, steady.direction, near).significance();
-    if (!near.f.valid || near.f.kinks == 0 || significance > 1000) return {};
+    if (!near.f.valid || near.f.kinks == 0 || significance > 1000) return false;
     const Differences nearer = prober_.probe(steady.direction, steady.size / 4).f;
-    if (!nearer.valid || std::abs(4 * nearer.kinks / near.f.kinks - 1) > 0.5) return {};
-    return check_beside_ties(inquiry_, region, evidence_);
+    return nearer.valid && std::abs(4 * nearer.kinks / near.f.kinks - 1) <= 0.5;
   }
 
   void test_groups(const Region& region) {
@@ -153,7 +160,7 @@ class GroupTesting {
   bool is_too_random(const Group& whole) {
     if (inquiry_.smoothness != Smoothness::unresolved || whole.size == 0) return false;
     const Differences again = prober_.repeat();
-    if (again.valid && again.swing < best_.noise() / 10) return false;
+    if (again.valid && again.swing <= best_.noise() / 10) return false;
     report_.note_doubt(prober_, whole.direction.region, too_random);
     report_.note_examined(prober_, whole.direction.region);
     return true;
@@ -420,6 +427,16 @@ class GroupTesting {
   Index spent_on_parts_ = 0;
 };
 
+// Far enough out, f has a slope that steps near x would have shown many times over.
+bool is_on_plateau(Inquiry& inquiry, const Measurement& near) {
+  if (!near.flat || near.claimed != 0) return false;
+  const double unit = unit_size(inquiry.workspace(), near.direction.region);
+  return std::ranges::any_of(std::array{4., -4., 64., -64.}, [&](double multiple) {
+    const Differences far = inquiry.prober.sample(near.direction, unit, multiple).f;
+    return far.valid && near.error < level_share * far.swing / far.distance;
+  });
+}
+
 }  // namespace
 
 void sweep(Inquiry& inquiry, const Region& region, ReportBuilder& report, Evidence& evidence) {
@@ -437,7 +454,8 @@ void earn_pass(Inquiry& inquiry, const Region& region, ReportBuilder& report, Ev
                                          : Direction{region, prober.fresh_key(), aim});
     evidence.add(along);
     if (along.is_wrong()) return;
-    if (along.level && aim == Aim::random) return report.note_level(leaf);
+    if ((along.level || is_on_plateau(inquiry, along)) && aim == Aim::random)
+      return report.note_level(leaf);
     if (along.earns_pass() && aim == Aim::claim)
       return report.note_bound({.leaf = leaf, .earned = true});
   }

@@ -79,11 +79,15 @@ class Test {
   double nearby_slopes() {
     const Differences& best = estimate_.best;
     const bool is_kinked = estimate_.smoothness == Smoothness::kinked;
-    const bool may_be_kinked =
-        is_half(type_) ? (direction_.is_entry() ? best.is_flat() : !can_follow_claim())
-                       : !direction_.is_entry() || inquiry_.smoothness == Smoothness::kinked ||
-                             inquiry_.smoothness == Smoothness::unresolved;
+    const bool is_tied = direction_.is_entry() && !is_half(type_) &&
+                         inquiry_.workspace().is_repeated(direction_.region.front());
+    const bool may_be_kinked = is_half(type_)
+                                   ? (direction_.is_entry() ? best.is_flat() : !can_follow_claim())
+                                   : !direction_.is_entry() || is_tied ||
+                                         inquiry_.smoothness == Smoothness::kinked ||
+                                         inquiry_.smoothness == Smoothness::unresolved;
     if (!is_kinked && !may_be_kinked) return 0;
+    if (is_tied && best.is_flat() && hides_ties(inquiry_)) return HUGE_VAL;  // of too many sides
     if (direction_.subset == Subset::zeros) return HUGE_VAL;  // no point nearby has any
 
     // The shortest step that shows the disagreement, and points far enough to clear the tie.
@@ -287,7 +291,8 @@ Measurement measurement_of(const Inquiry& inquiry, const Slope& slope) {
   const double error = estimate.error(sigmas());
   const double nothing =
       estimate.steepness() *
-      std::min(1e-3, std::sqrt(epsilon_of(inquiry.prober.evaluation_type(direction.region))));
+      std::min(level_share,
+               std::sqrt(epsilon_of(inquiry.prober.evaluation_type(direction.region))));
   const double gap = estimate.best.kinks / estimate.best.distance;
   const bool is_sharp_kink = direction.is_entry() && estimate.smoothness == Smoothness::kinked &&
                              error - gap < gap / 10 &&

@@ -15,6 +15,9 @@ constexpr Decision decide(double residual, double error, double tolerance) {
                                    : Decision::undecided;
 }
 
+// A slope is as good as zero below this share of how steep f is elsewhere.
+constexpr double level_share = 1e-3;
+
 struct Measurement {
   Direction direction;
   Decision decision = Decision::undecided;

@@ -29,6 +29,7 @@ std::vector<Bound> check_beside_ties(Inquiry& inquiry, const Region& region, Evi
       return home.value(ordinal) == inquiry.claim().value(ordinal);
     });
     beside = fast_path(inquiry, {region}, {.largest_size = largest_size});
+    inquiry.is_sharp_beside_ties = beside.rest.empty();
     if (beside.steady && !changed.empty())
       suspects = likely_entries(inquiry, *beside.steady, 2 * tested_entries);
   }

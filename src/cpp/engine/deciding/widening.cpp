@@ -17,48 +17,71 @@ class Widening {
         type_(real_type(real)),
         has_formula_(real.problem().claim == Claim::grad || real.problem().claim == Claim::vjp) {}
 
+  // Nothing if the wide f turns out to be another function.
   std::optional<Report> run() {
-    if (!wide_.outputs().fits(real_.outputs().base()) || real_type(wide_) <= type_)
-      return std::nullopt;
-    if (!has_formula_) wide_.limit_claim_to(type_);
-    wide_.draw_claim_like(real_);
-    difference_ = output_difference(real_, wide_);
-    if (!(difference_ <= 4 * tolerances_of(type_).relative) || !reads_only_copies(real_, wide_) ||
-        wide_.claim().survey().non_finite > real_.claim().survey().non_finite)
-      return std::nullopt;
-
+    if (!stands_in()) return std::nullopt;
     const bool is_same_function = differs_by_rounding(real_, wide_);
     std::optional<Comparison> comparison;
     if (has_formula_) comparison.emplace(compare());
-    std::optional<Examination> formula(std::in_place, wide_, options_,
-                                       Tolerance(options_.rtol, type_));
-    formula->run();
+    examine_formula(Tolerance(options_.rtol, type_));
     try {
-      if (has_formula_ && formula->report().has_failed() && !persists(formula->first_failure())) {
-        // The formula rounds to the real type inside, whatever it is given.
+      if (formula_rounds_inside()) {
         wide_.limit_claim_to(type_);
         wide_.draw_claim();
-        formula.emplace(wide_, options_, Tolerance(options_.rtol));
-        formula->run();
+        examine_formula(Tolerance(options_.rtol));
       }
-      ReportBuilder& report = formula->report();
+      ReportBuilder& report = formula_->report();
       report.report.method = std::string("Slopes were measured in ") + name(real_type(wide_));
-      if (report.has_failed() && is_refuted(*formula)) return std::nullopt;
+      if (report.has_failed() && is_refuted()) return std::nullopt;
       if (comparison && !report.has_failed() && !report.has_doubt() && !judge(*comparison, report))
         return std::nullopt;
-      if (!is_same_function && !report.has_failed() && real_slopes_disagree()) return std::nullopt;
-      report.report.method +=
-          has_formula_
-              ? "."
-              : std::string(", and the claim was held to the tolerance of ") + name(type_) + ".";
+      if (!has_formula_)
+        report.report.method +=
+            std::string(", and the claim was held to the tolerance of ") + name(type_);
+      report.report.method += ".";
+
+      // In half precision, kinks flip so often that a large difference of the gradients says
+      // nothing.
+      const bool is_far_off = !is_half(type_) && worst_ > 2 * tolerances_of(type_).relative;
+      if (!report.has_failed() && (is_far_off || !is_same_function)) {
+        if (std::optional<Report> failure = real_failure()) return failure;
+      }
     } catch (const OutOfEvaluations&) {
-      formula.emplace(wide_, options_, Tolerance(options_.rtol));
-      formula->report().note_out_of_evaluations(wide_);
+      formula_.emplace(wide_, options_, Tolerance(options_.rtol));
+      formula_->report().note_out_of_evaluations(wide_);
     }
-    return formula->conclude();
+    return formula_->conclude();
   }
 
  private:
+  bool stands_in() {
+    if (!wide_.outputs().fits(real_.outputs().base()) || real_type(wide_) <= type_) return false;
+    if (!has_formula_) wide_.limit_claim_to(type_);
+    wide_.draw_claim_like(real_);
+    difference_ = output_difference(real_, wide_);
+    return difference_ <= most_difference(type_) && reads_only_copies(real_, wide_) &&
+           wide_.claim().survey().non_finite <= real_.claim().survey().non_finite;
+  }
+
+  void examine_formula(const Tolerance& tolerance) {
+    formula_.emplace(wide_, options_, tolerance).run();
+  }
+
+  // To the real type, whatever it is given.
+  bool formula_rounds_inside() {
+    return has_formula_ && formula_->report().has_failed() &&
+           !formula_->inquiry().is_sharp_beside_ties && !persists(formula_->first_failure());
+  }
+
+  std::optional<Report> real_failure() {
+    real_.workspace().hold(real_.workspace().parts().front());
+    real_.draw_claim();
+    Examination real(real_, options_, Tolerance(options_.rtol));
+    real.run();
+    if (real_.budget().is_spent() && !real.report().has_failed()) throw OutOfEvaluations{};
+    return real.report().has_failed() ? std::optional(real.conclude_in_real_type()) : std::nullopt;
+  }
+
   Comparison compare() {
     const Tolerance tolerance(options_.rtol);
     return {real_, wide_, [&](std::size_t i) {
@@ -76,11 +99,10 @@ class Widening {
 
   // False if the real f turns out to be another function.
   bool judge(Comparison& first, ReportBuilder& report) {
-    double worst = 0;
     for (const Bound& bound : first.bounds()) {
       if (report.is_level(bound.leaf)) continue;
       report.loosen(bound);
-      worst = std::max(worst, bound.error);
+      worst_ = std::max(worst_, bound.error);
     }
     std::optional<Comparison::Fault> fault;
     if (!first.agrees()) {
@@ -95,7 +117,7 @@ class Widening {
     }
     if (!fault) {
       report.report.method += std::string(", and the ") + name(type_) + " gradient is within " +
-                              percent(worst) + " of the one there";
+                              percent(worst_) + " of the one there";
       return true;
     }
     const Measurement& entry = fault->evidence.entries.front();
@@ -149,26 +171,15 @@ class Widening {
   }
 
   // Whether the real f has the claimed slope where the wide one has not.
-  bool is_refuted(Examination& formula) {
-    if (formula.first_failure().empty()) return false;
-    const Measurement& wrong = formula.first_failure().front();
+  bool is_refuted() {
+    if (formula_->first_failure().empty()) return false;
+    const Measurement& wrong = formula_->first_failure().front();
     if (has_formula_ && wrong.direction.follows_claim()) return false;
     wide_.draw_claim_like(real_);
     const Probe wide = wide_.difference(wrong.direction, wrong.size);
     return wide.f.valid && real_slope_sides_with_claim(wrong.direction, [&](double claimed) {
              return claimed + wide.residual() / wide.f.distance;
            });
-  }
-
-  bool real_slopes_disagree() {
-    real_.workspace().hold(real_.all());
-    real_.draw_claim();
-    Inquiry inquiry{real_, Tolerance(options_.rtol), {}};
-    const auto disagrees = [&](Aim aim) {
-      const Measurement real = test(inquiry, {real_.all(), real_.fresh_key(), aim});
-      return real.is_wrong();
-    };
-    return disagrees(Aim::random) || (real_.claim().has_entries() && disagrees(Aim::claim));
   }
 
   template <class WideSlope>
@@ -187,7 +198,9 @@ class Widening {
   const Options& options_;
   const DType type_;
   const bool has_formula_;
-  double difference_ = 0;
+  std::optional<Examination> formula_;
+  double difference_ = 0;  // of the outputs
+  double worst_ = 0;       // of the gradients, in norm
 };
 
 }  // namespace

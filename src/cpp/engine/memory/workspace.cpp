@@ -321,6 +321,17 @@ double Workspace::value(Index ordinal) const {
   return value;
 }
 
+bool Workspace::is_repeated(Index ordinal) const {
+  constexpr Index reach = 4096;
+  const Leaf& leaf = leaf_of(ordinal);
+  const Index own = ordinal - leaf.ordinals.begin;
+  const Interval around{std::max(leaf.held.begin, own - reach),
+                        std::min(leaf.held.end, own + reach)};
+  std::vector<double> values(std::max<Index>(around.size(), 0));
+  if (!values.empty()) leaf.backend().read(leaf.origin(), around, values.data());
+  return std::ranges::count(values, value(ordinal)) > 1;
+}
+
 bool Workspace::any(const Region& region, bool Leaf::* property) const {
   bool found = false;
   for_each_piece(region, [&](std::size_t i, Interval) { found |= leaves_[i].*property; });

@@ -47,6 +47,7 @@ class Workspace {
   std::size_t leaf_at(Index ordinal) const;
   const Leaf& leaf_of(Index ordinal) const { return leaves_[leaf_at(ordinal)]; }
   double value(Index ordinal) const;
+  bool is_repeated(Index ordinal) const;  // by another entry near it in the same array
   double scale_at(Index ordinal) const {  // what an entry's steps are relative to
     return std::max(std::abs(value(ordinal)), leaf_of(ordinal).typical);
   }
