@@ -12,6 +12,9 @@ constexpr Index suspects_per_array = 4;
 constexpr int moved_points = 7;
 constexpr double longest_move = 1. / 32;
 
+// Two errors or slopes that are within this share of each other are the same one.
+constexpr double same_share = 0.2;
+
 // How far the factor that two gradients share is from 1. Noise in the claim draws one regression
 // towards zero and the other away from it, so only a factor that both agree on counts.
 double shared_factor(const Discrepancy& sums) {
@@ -71,7 +74,7 @@ void Comparison::drop_what_has_changed(bool is_nearest) {
     const Allowance allowance = allowances_[subject_.workspace().leaf_at(suspect.ordinal)];
     const double before = suspect.claimed - suspect.truth, now = claimed - truth;
     const bool same_difference = now / before > 0.5;
-    const bool same_ratio = std::abs(now / truth / (before / suspect.truth) - 1) < 0.2;
+    const bool same_ratio = std::abs(now / truth / (before / suspect.truth) - 1) < same_share;
     return std::abs(before) <= allowance.at(suspect.truth) + suspect.conditioning ||
            !(same_ratio || (same_difference && std::abs(now) > allowance.at(truth)));
   });
@@ -79,6 +82,22 @@ void Comparison::drop_what_has_changed(bool is_nearest) {
     const double now = shared_factor(subject_.claim().differ(truth_.claim(), i, allowances_[i]));
     return !(now / shared_factor(sums_[i]) > 0.5 && std::abs(now) > 2 * allowances_[i].relative);
   });
+}
+
+// A small entry that is added to a larger number loses far more than its own last places. If that
+// flips a kink, the claim is the truth just across it.
+void Comparison::drop_flips_among_small_entries(double epsilon) {
+  for (int k = 0; k < moved_points / 2 && !suspects_.empty(); ++k) {
+    const Direction away = truth_.random(truth_.workspace().held());
+    for (double side : {1, -1}) {
+      const Prober::Excursion there(truth_, truth_.centre_at(away, 2 * epsilon, side));
+      std::erase_if(suspects_, [&](const Suspect& suspect) {
+        const double off = std::abs(truth_.claim().value(suspect.ordinal) - suspect.claimed);
+        return there && off < same_share * std::min(std::abs(suspect.claimed),
+                                                    std::abs(suspect.claimed - suspect.truth));
+      });
+    }
+  }
 }
 
 std::optional<Comparison::Fault> Comparison::persisting(double epsilon) {
@@ -102,6 +121,7 @@ std::optional<Comparison::Fault> Comparison::persisting(double epsilon) {
     drop_what_has_changed(size == least);
     ++visited;
   }
+  drop_flips_among_small_entries(epsilon);
   subject_.workspace().settle();
   return agrees() || visited == 0 ? std::nullopt : std::optional(fault());
 }

@@ -37,6 +37,7 @@ class Comparison {
   };
 
   void drop_what_has_changed(bool is_nearest);
+  void drop_flips_among_small_entries(double epsilon);
   Fault fault() const;
 
   Prober &subject_, &truth_;

@@ -48,15 +48,28 @@ std::vector<Bound> check_beside_ties(Inquiry& inquiry, const Region& region, Evi
                             describe(inquiry.workspace(), suspects.front()) +
                             ". Check at a point without ties."};
   }
-  for (Index ordinal : changed) {
-    if (!evidence) evidence.add(test(inquiry, Direction::entry(ordinal), distance));
-  }
-
   // A step along x keeps ties, and shows whether the tied entries claim the right sum.
   const Direction along_x{region, 0, Aim::scale, Subset::nonzeros, true};
+  const double size = prober.usual_size(region) / 10;
+  for (Index ordinal : changed) {
+    if (evidence) break;
+    Measurement entry = test(inquiry, Direction::entry(ordinal), distance);
+    if (entry.is_wrong() && entry.smoothness == Smoothness::kinked && beside.rest.empty() &&
+        inquiry.workspace().value(ordinal) != 0 &&
+        prober.probe(along_x, size).f.kinks < entry.error * size / 100) {
+      // The chain rule may share a sum out in an order that no point nearby has, as in a sort of
+      // copies.
+      entry.decision = Decision::undecided;
+      entry.doubt = describe(inquiry.workspace(), ordinal) +
+                    " is tied with other entries, and its share of their gradient is no slope of "
+                    "f. Check at a point without ties.";
+    }
+    evidence.add(std::move(entry));
+  }
+
   for (const Direction& direction : {along_x, Direction{region, 0, Aim::up}}) {
     if (evidence) break;
-    const Probe probe = prober.probe(direction, prober.usual_size(region) / 10);
+    const Probe probe = prober.probe(direction, size);
     if (probe.f.valid && decide(probe.residual(), student(sigmas(), 4) * probe.spread(),
                                 inquiry.allowed(direction, probe)) == Decision::outside) {
       search(inquiry, Suspect::from(inquiry, direction, probe), evidence);

@@ -146,28 +146,33 @@ class Widening {
 
   // A fault in the formula is much the same a few last places from x, and a rounding error is not.
   bool persists(std::vector<Measurement> wrong) {
-    constexpr std::size_t looks = 8;
+    constexpr std::size_t looks = 12;
     if (wrong.empty()) return true;
-    wrong.resize(std::min(wrong.size(), looks / 2));
+    wrong.resize(std::min(wrong.size(), looks / 3));
     wide_.draw_claim();
-    const auto residual = [&](const Measurement& one) {
-      const Probe probe = wide_.difference(one.direction, one.size);
-      return std::pair{probe.residual() / probe.f.distance, probe.residual() / probe.f.change};
+    const auto probe = [&](const Measurement& one) {
+      return wide_.difference(one.direction, one.size);
     };
-    std::vector<std::pair<double, double>> at_x;
-    for (const Measurement& one : wrong) at_x.push_back(residual(one));
+    std::vector<Probe> at_x;
+    std::ranges::transform(wrong, std::back_inserter(at_x), probe);
+    const auto is_near = [](double a, double b) {
+      return (a == b && is_finite(a)) || std::abs(a / b - 1) < 1. / 3;
+    };
     std::size_t seen = 0, kept = 0;
     for (std::size_t point = 0; point * wrong.size() < looks; ++point) {
       const Prober::Excursion there(wide_,
                                     wide_.centre_at(last_places(wide_), 2 * epsilon_of(type_)));
       for (std::size_t k = 0; there && k < wrong.size(); ++k) {
-        const auto [difference, ratio] = residual(wrong[k]);
-        const auto is_near = [](double a, double b) { return std::abs(a / b - 1) < 0.35; };
-        ++seen;
-        kept += is_near(difference, at_x[k].first) || is_near(ratio, at_x[k].second);
+        const Probe now = probe(wrong[k]), &before = at_x[k];
+        const bool is_kept =
+            is_near(now.residual() / now.f.distance, before.residual() / before.f.distance) ||
+            is_near(now.residual() / now.f.change, before.residual() / before.f.change);
+        // Across a kink, the fault may be another or none.
+        seen += is_kept || is_near(now.f.slope(), before.f.slope());
+        kept += is_kept;
       }
     }
-    return 4 * kept >= 3 * seen;
+    return 4 * kept >= 3 * seen && kept > 1;
   }
 
   // Whether the real f has the claimed slope where the wide one has not.
