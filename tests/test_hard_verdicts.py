@@ -327,3 +327,38 @@ def test_a_kernel_of_one_type_against_a_reference(fault):
 
     report = gx.check(loss, scaling_inputs(), reference=lambda p: (p[0] * p[1]).double().sum())
     assert report.status == ("fail" if fault else "pass"), str(report)
+
+
+def test_a_buffer_that_f_assigns_keeps_its_type():
+    module = nn.Module()
+    module.register_buffer("mean", torch.zeros(16, dtype=torch.bfloat16))
+
+    def f(x):
+        module.mean = 0.9 * module.mean + 0.1 * x.detach().mean(0)
+        return x.sin()
+
+    report = gx.check(f, torch.linspace(-2, 2, 128).bfloat16().reshape(8, 16))
+    assert report and "float64" in report.method
+    assert module.mean.dtype == torch.bfloat16
+
+
+def test_a_function_of_its_types_epsilon_is_not_widened():
+    def f(x):
+        return x.softmax(-1).clamp_min(torch.finfo(x.dtype).eps).log().mean()
+
+    for seed in range(4):
+        report = gx.check(f, torch.from_numpy(normal(seed, 16, 32)).half())
+        assert report.status != "fail" and "the real type" in report.method
+
+
+@pytest.mark.parametrize("factor", [1, 0, 0.5, -1])
+def test_a_reference_whose_own_kinks_flip_excuses_nothing(factor):
+    def reference(x):
+        return F.max_pool1d(x * 1.1 + 3, 4)
+
+    def kernel(x):
+        return reference(scaled(x.float(), factor)).to(x.dtype)
+
+    x = torch.from_numpy(normal(0, 16, 64)).bfloat16()
+    report = gx.check(kernel, x, reference=reference)
+    assert report.status == ("pass" if factor == 1 else "fail"), report

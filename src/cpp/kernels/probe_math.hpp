@@ -298,6 +298,7 @@ struct UpstreamRule {
   std::uint64_t key = 0;
   double constant = 0;  // if not zero, every weight is this
   double mean = 0;      // twice this is added to the weight of each positive output
+  double factor = 1;    // of all the weights
 
   // To judge each output on its own scale: those that swing less than `swing` are raised towards
   // it, by at most `boost`.
@@ -313,7 +314,7 @@ GRADCHECK_INLINE double upstream_of(const UpstreamRule& rule, double base, const
   constexpr double digits_kept = 1e9;  // rounding is never raised to within this of the swing
   const double gain = rule.swing / (response.swing + digits_kept * response.rounding + DBL_MIN);
   weight *= response.swing > 0 ? larger(smaller(rule.boost, gain), 1) : 1;
-  weight = rule.constant != 0 ? rule.constant : rounded<Format>(weight);
+  weight = rule.constant != 0 ? rule.constant * rule.factor : rounded<Format>(weight * rule.factor);
   return is_finite(base) ? weight : 0;
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from .explicit import Jvp
 from .forms import Forms
 from .gradients import Gradient
 from .widening import Widener, widener_for
+from .widening.slots import array_slots, keeping_narrow
 
+_CALLBACKS = ("evaluate", "evaluate_at_x", "flatten", "pull_back")
 _DTYPES = {Precision.FLOAT64: np.dtype(np.float64), Precision.FLOAT32: np.dtype(np.float32)}
 
 
@@ -33,7 +36,7 @@ class Source:
         widener = widener_for(StandIns(self.recipe, self.wide))
         call = _changed(self.call, widener.forward)
         claim = claim_of(widener.callback(Function)(call, widener.inputs), widener)
-        for name in ("evaluate", "evaluate_at_x", "flatten", "pull_back"):
+        for name in _CALLBACKS:
             setattr(claim, name, widener.callback(getattr(claim, name)))
         return claim
 
@@ -136,6 +139,10 @@ class Counterparts:
         real.inputs.write_through()
         source = Source(real.inputs.recipe(), call, wide)
         claim = source.build(like_the_real_one)
+        if wide is not None and not isinstance(call.f, Stateful):  # which looks after its own
+            slots = array_slots(call.f, call.args, call.kwargs, real.given)
+            for name in _CALLBACKS if slots else ():
+                setattr(claim, name, partial(keeping_narrow, slots, getattr(claim, name)))
         claim.progress = real.progress
         if real.dispatcher and self._reference is None:
             claim.dispatcher = real.dispatcher.of_counterpart(claim, source)

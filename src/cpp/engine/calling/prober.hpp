@@ -73,6 +73,7 @@ class Prober {
   // forward pass depends on.
   void draw_claim(Upstream upstream = Upstream::plain, bool hasty = false);
   void draw_claim_like(const Prober& other);
+  void scale_upstream(double factor);  // of a plain draw, for the claim of the next excursion
   Upstream upstream() const { return upstream_; }
   void allow_boost(double most) { most_boost_ = most; }
 
@@ -173,6 +174,7 @@ class Prober {
   Centre centre_;
   double output_norm_ = 0, boost_ = 1, most_boost_ = 1;
   Index draws_ = 0, claims_ = 0;
+  UpstreamRule rule_;
   Upstream upstream_ = Upstream::plain;
 
   // The last probe.

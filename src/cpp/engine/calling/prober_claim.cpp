@@ -30,7 +30,7 @@ void Prober::draw_claim(Upstream upstream, bool hasty) {
   } else if (upstream == Upstream::biased) {
     rule.mean = upstream_mean;
   }
-  outputs_.draw(rule, rule.balanced ? stencil_ : Stencil{});
+  outputs_.draw(rule_ = rule, rule.balanced ? stencil_ : Stencil{});
   boost_ = 1;
   // It takes a pass to learn, and only a disagreement, which is never judged in haste, needs it.
   for (const Array& weights :
@@ -39,6 +39,11 @@ void Prober::draw_claim(Upstream upstream, bool hasty) {
   }
   scatters_ = draws_++ % 2 == 1 || upstream != Upstream::plain;
   pull_claim(hasty);
+}
+
+void Prober::scale_upstream(double factor) {
+  rule_.factor = takes_upstream() ? factor : 1;
+  outputs_.draw(rule_, {});
 }
 
 void Prober::draw_claim_like(const Prober& other) {

@@ -69,8 +69,10 @@ class Widening {
 
   // To the real type, whatever it is given.
   bool formula_rounds_inside() {
-    return has_formula_ && formula_->report().has_failed() &&
-           !formula_->inquiry().is_sharp_beside_ties && !persists(formula_->first_failure());
+    const Inquiry& inquiry = formula_->inquiry();
+    if (!has_formula_) return false;
+    if (!formula_->report().has_failed()) return is_half(type_) && inquiry.jumps.value_or(false);
+    return !inquiry.is_sharp_beside_ties && !persists(formula_->first_failure());
   }
 
   std::optional<Report> real_failure() {
@@ -160,6 +162,8 @@ class Widening {
     };
     std::size_t seen = 0, kept = 0;
     for (std::size_t point = 0; point * wrong.size() < looks; ++point) {
+      // Where f is linear, only another upstream gradient rounds anew.
+      wide_.scale_upstream(1 + epsilon_of(DType::bfloat16) * (0.7 + static_cast<double>(point)));
       const Prober::Excursion there(wide_,
                                     wide_.centre_at(last_places(wide_), 2 * epsilon_of(type_)));
       for (std::size_t k = 0; there && k < wrong.size(); ++k) {
@@ -172,6 +176,7 @@ class Widening {
         kept += is_kept;
       }
     }
+    wide_.draw_claim();
     return 4 * kept >= 3 * seen && kept > 1;
   }
 

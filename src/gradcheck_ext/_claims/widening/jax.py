@@ -61,7 +61,9 @@ class JaxWidener(Widener):
         return backward
 
     def backward(self, claim: Function) -> Function:
-        return claim if self.inputs.wide is None else partial(self._call, claim)
+        if self.inputs.wide is None:
+            return claim
+        return partial(self._call, super().backward(claim) if self.is_half else claim)
 
     def _call(self, function: Function, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = jax.tree.flatten((args, kwargs))

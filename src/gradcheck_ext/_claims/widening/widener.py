@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._problem import StandIns
-from .pointers import refusing_raw_pointers
+from .screening import screened
 
 Function = Callable[..., Any]
 
@@ -14,6 +14,7 @@ class Widener:
 
     def __init__(self, inputs: StandIns) -> None:
         self.inputs = inputs
+        self.is_half = any(one.x.dtype.itemsize == 2 for one in inputs.variables)
 
     def forward(self, f: Function) -> Function:
         """For f, whose calls each begin afresh."""
@@ -23,7 +24,7 @@ class Widener:
         """For a claim that the user wrote."""
         if self.inputs.wide is None:
             return claim
-        return refusing_raw_pointers(claim, typed_arrays=self.inputs.framework.name == "PyTorch")
+        return screened(claim, self.inputs.framework.name in ("PyTorch", "JAX"), self.is_half)
 
     def autodiff(self, backward: Function) -> Function:
         """For the framework's own backward pass through `forward(f)`."""

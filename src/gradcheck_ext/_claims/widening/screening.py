@@ -1,6 +1,7 @@
-"""Stops a wide call before it hands its arrays to native code that checks no types.
+"""Stops a wide call before it runs code that is not fit for it.
 
-Such code may copy `x.nbytes` into a buffer that was made for the real type.
+Native code that checks no types may copy `x.nbytes` into a buffer that was made for the real type.
+Code that reads the epsilon of a half-precision type is another function in a wider one.
 """
 
 import sys
@@ -15,6 +16,7 @@ from ..._core import Undo
 _ADDRESSES = frozenset(
     {"ctypes", "data_ptr", "from_buffer", "__array_interface__", "__cuda_array_interface__"}
 )
+_EPSILONS = frozenset({"eps", "tiny", "smallest_normal", "resolution"})  # of finfo
 _UNTYPED = {"ctypes", "_ctypes", "cffi", "_cffi_backend"}
 _CHECK_TYPES = {
     *sys.stdlib_module_names,
@@ -23,12 +25,16 @@ _CHECK_TYPES = {
 } - _UNTYPED
 
 
-class _RawPointer(BaseException):
+class _Unfit(BaseException):
     """No handler in the user's code catches it."""
 
 
 def _package(module: str | None) -> str:
     return (module or "").partition(".")[0]
+
+
+def is_library(module: str | None) -> bool:
+    return _package(module) in _CHECK_TYPES
 
 
 def _may_ignore_types(function: object, typed_arrays: bool) -> bool:
@@ -38,17 +44,19 @@ def _may_ignore_types(function: object, typed_arrays: bool) -> bool:
     return package in _UNTYPED or not (typed_arrays or package in _CHECK_TYPES)
 
 
-def _watch(typed_arrays: bool, frame: FrameType, event: str, called: object) -> None:
+def _watch(typed_arrays: bool, is_half: bool, frame: FrameType, event: str, called: object) -> None:
     if event not in ("call", "c_call"):
         return
-    if _package(frame.f_globals.get("__name__")) in _CHECK_TYPES:
-        is_raw = frame.f_code.co_name == "from_param"  # np.ctypeslib.ndpointer
+    if is_library(frame.f_globals.get("__name__")):
+        is_unfit = frame.f_code.co_name == "from_param"  # np.ctypeslib.ndpointer
     elif event == "call":
-        is_raw = not _ADDRESSES.isdisjoint(frame.f_code.co_names)
+        names = frame.f_code.co_names
+        reads_epsilon = is_half and "finfo" in names and not _EPSILONS.isdisjoint(names)
+        is_unfit = reads_epsilon or not _ADDRESSES.isdisjoint(names)
     else:
-        is_raw = _may_ignore_types(called, typed_arrays)
-    if is_raw:
-        raise _RawPointer
+        is_unfit = _may_ignore_types(called, typed_arrays)
+    if is_unfit:
+        raise _Unfit
 
 
 def _resume(profiler: Any) -> None:
@@ -57,7 +65,7 @@ def _resume(profiler: Any) -> None:
         getattr(profiler, "enable", partial(sys.setprofile, profiler))()  # cProfile is no function
 
 
-def refusing_raw_pointers(function: Callable[..., Any], typed_arrays: bool) -> Callable[..., Any]:
+def screened(function: Callable[..., Any], typed_arrays: bool, is_half: bool) -> Callable[..., Any]:
     """Watches the first call. With `typed_arrays`, extension modules are trusted to check."""
     is_cleared = False
 
@@ -67,13 +75,13 @@ def refusing_raw_pointers(function: Callable[..., Any], typed_arrays: bool) -> C
             return function(*args, **kwargs)
         try:
             if _may_ignore_types(function, typed_arrays):
-                raise _RawPointer
+                raise _Unfit
             with Undo() as undo:
                 undo.push(_resume, sys.getprofile())
-                sys.setprofile(partial(_watch, typed_arrays))
+                sys.setprofile(partial(_watch, typed_arrays, is_half))
                 result = function(*args, **kwargs)
-        except _RawPointer:
-            raise TypeError("it may hand a raw pointer to native code") from None
+        except _Unfit:
+            raise TypeError("it is not fit for a wider type") from None
         is_cleared = True
         return result
 
