@@ -42,6 +42,7 @@ add_library(gradcheck STATIC
   src/cpp/engine/deciding/bins.cpp
   src/cpp/engine/deciding/comparison.cpp
   src/cpp/engine/deciding/counterpart.cpp
+  src/cpp/engine/deciding/earning.cpp
   src/cpp/engine/deciding/examination.cpp
   src/cpp/engine/deciding/fast_path.cpp
   src/cpp/engine/deciding/jumps.cpp
@@ -51,6 +52,7 @@ add_library(gradcheck STATIC
   src/cpp/engine/deciding/residuals.cpp
   src/cpp/engine/deciding/search.cpp
   src/cpp/engine/deciding/slope.cpp
+  src/cpp/engine/deciding/solver.cpp
   src/cpp/engine/deciding/sweep.cpp
   src/cpp/engine/deciding/three_way.cpp
   src/cpp/engine/deciding/ties.cpp

@@ -1,5 +1,6 @@
 #include "engine/deciding/examination.hpp"
 
+#include "engine/deciding/earning.hpp"
 #include "engine/deciding/fast_path.hpp"
 #include "engine/deciding/one_by_one.hpp"
 #include "engine/deciding/sweep.hpp"

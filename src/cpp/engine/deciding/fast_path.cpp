@@ -122,10 +122,10 @@ std::vector<Bound> pass_some(Inquiry& inquiry, const Direction& direction,
     }
     const double share = probe.f.valid ? std::abs(probe.residual()) / size : HUGE_VAL;
     const double change = std::sqrt(step_ratio);
-    if (size > usual || (!probe.f.valid && !probe.f.outside)) break;
+    if (!probe.f.valid && !probe.f.outside) break;
     if (share > before * change && tries == 1) {
       size = std::min(usual * step_ratio * change, limits.largest_size);
-    } else if (share > before / change) {
+    } else if (size > usual || share > before / change) {
       if (probe.f.valid) steady = Suspect::from(inquiry, attempt.latest_direction, attempt.latest);
       break;
     } else if ((size /= step_ratio) < least) {

@@ -6,9 +6,6 @@ namespace {
 // Rounding, even to bfloat16, leaves no more roughness than this many last places of that type.
 constexpr double inner_roundings = 2;
 
-// A constant wavers no more for a long step than this many times as much as for a minute one.
-constexpr double wavering = 8;
-
 }  // namespace
 
 Slope::Slope(Inquiry& inquiry, Direction direction, std::optional<double> first)
@@ -126,74 +123,6 @@ void Slope::share_noise() {
   inquiry_->noise = is_noise ? estimate_.noise() : 0;
   raise_noise(line(), inquiry_->noise, estimate_);
   inquiry_->smoothness = estimate_.best.is_flat() ? Smoothness::unresolved : estimate_.smoothness;
-}
-
-bool hides_ties(Inquiry& inquiry) {
-  if (inquiry.hides_ties) return *inquiry.hides_ties;
-  Prober& prober = inquiry.prober;
-  const Region& held = prober.workspace().held();
-  const double size = prober.usual_size(held) / 64;
-  constexpr int lines = 6;
-  inquiry.hides_ties = false;
-  for (int k = 0; k < lines && !*inquiry.hides_ties; ++k) {
-    const Direction line = prober.random(held);
-    const Differences here = prober.probe(line, size).f;
-    const Differences beside =
-        prober.difference_around(prober.centre_at(prober.random(held), 64 * size), line, size).f;
-    const double gap = std::abs(beside.change - here.change);
-    inquiry.hides_ties = here.valid && beside.valid && gap > here.swing / 100 &&
-                         gap > 10 * (here.noise() + here.kinks);
-  }
-  return *inquiry.hides_ties;
-}
-
-bool is_constant(Inquiry& inquiry, const Region& region) {
-  Prober& prober = inquiry.prober;
-  const Direction direction = prober.random(region);
-  const DType type = prober.evaluation_type(region);
-  const double unit = unit_size(inquiry.workspace(), region);
-  const std::size_t first = inquiry.workspace().leaf_at(region.front());
-
-  // Terms that cancel leave a constant to waver. In half precision, all that f does looks like it.
-  std::optional<double> known;
-  const auto wavers_by = [&] {
-    if (is_half(type) || known) return known.value_or(0);
-    const double epsilon = epsilon_of(inquiry.tolerance.rounding_type(inquiry.claim(), first));
-    const double minute =
-        prober.sample(direction, 64 * std::min(epsilon, double{FLT_EPSILON}), 1).f.swing;
-    const double most = std::sqrt(epsilon) * std::max(1., prober.output_norm());
-    return *(known =
-                 wavering * std::max(std::min(minute, most), DBL_EPSILON * prober.output_norm()));
-  };
-
-  double wavered_at = 0;
-  const auto rests = [&](const Direction& along, double size) {
-    const Differences step = prober.sample(along, std::abs(size), size < 0 ? -1 : 1).f;
-    if (!step.valid)
-      return std::abs(size) > (is_half(type) ? unit : 1);  // it may overflow out there
-    if (!step.is_flat()) wavered_at = size;
-    return step.is_flat() || step.swing <= wavers_by() * std::max(1., size);
-  };
-  for (double size : {0.5, 16 * unit, 1000 * unit}) {
-    if (!rests(direction, size)) return false;
-  }
-  // There a change is easily rounded away, unless it comes from all entries pulling together.
-  for (double size : {1., -1., 4., -4.}) {
-    if (is_half(type) &&
-        !(rests({region, 0, Aim::up}, size * unit) && rests(prober.random(region), size * unit)))
-      return false;
-  }
-  if (wavered_at > 0) {
-    const Differences step = prober.probe(direction, wavered_at).f;
-    if (step.valid && std::abs(step.change) > student(sigmas(), 4) * step.noise()) return false;
-  }
-  const ClaimedGradient& claim = inquiry.claim();
-  const auto predicts_a_move = [&](std::size_t i) {
-    return claim.signal(i) >
-               Tolerance::cancelled(claim, inquiry.tolerance.rounding_type(claim, i)) &&
-           claim.signal(i) > wavers_by();
-  };
-  return select(inquiry.workspace(), region, predicts_a_move).empty();
 }
 
 }  // namespace gradcheck

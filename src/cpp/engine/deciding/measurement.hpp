@@ -39,11 +39,4 @@ class Slope {
   Estimate estimate_;
 };
 
-// Whether f is straight along a random line through x, and yet has other slopes just beside it. So
-// is the median of equal values.
-bool hides_ties(Inquiry& inquiry);
-
-// Whether f is constant in the region, up to very large steps, and the claim predicts no move.
-bool is_constant(Inquiry& inquiry, const Region& region);
-
 }  // namespace gradcheck

@@ -77,9 +77,12 @@ bool ends_kinked(Steps steps) {
 // is only near x, steps grow smooth again; if they just grow rougher, they have met noise.
 std::optional<Steps> down_to_kink(Steps steps) {
   const auto is_sharp = [](const Differences& step) { return is_within(step, sharp_share); };
-  const auto roughness = [&](std::size_t k) { return steps[k].roughness / steps[k].distance; };
+  const auto grows = [&](std::size_t k) {
+    return steps[k].roughness / steps[k].distance >
+           (1 + 2 * steady_share) * steps[k - 1].roughness / steps[k - 1].distance;
+  };
   for (std::size_t k = 1; k < steps.size(); ++k) {
-    if (ends_kinked(steps.first(k)) && roughness(k) > (1 + 2 * steady_share) * roughness(k - 1) &&
+    if (ends_kinked(steps.first(k)) && grows(k) && !grows(k - 1) &&
         std::ranges::none_of(steps.subspan(k), is_sharp))
       return steps.first(k);
   }

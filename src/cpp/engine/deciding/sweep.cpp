@@ -1,6 +1,7 @@
 #include "engine/deciding/sweep.hpp"
 
 #include "engine/deciding/bins.hpp"
+#include "engine/deciding/earning.hpp"
 #include "engine/deciding/fast_path.hpp"
 #include "engine/deciding/residuals.hpp"
 #include "engine/deciding/ties.hpp"
@@ -51,7 +52,8 @@ class GroupTesting {
     Region rest = accept(fast.passed, region);
     if (fast.steady) {
       report_.note_suspect(prober_, rest);
-      rest = accept(beside_ties(*fast.steady), rest);
+      if (lies_on_ties(inquiry_, *fast.steady))
+        rest = accept(check_beside_ties(inquiry_, fast.steady->direction.region, evidence_), rest);
     }
     if (evidence_ || rest.empty()) return;
     const auto has_claim = [&](std::size_t i) {
@@ -79,26 +81,6 @@ class GroupTesting {
     });
     report_.note_examined(prober_, passed);
     return region.without(passed);
-  }
-
-  std::vector<Bound> beside_ties(const Suspect& steady) {
-    const Region& region = steady.direction.region;
-    if (prober_.problem().claim == Claim::given || !inquiry_.claim().has_entries() ||
-        prober_.evaluation_type(region) != DType::float64)
-      return {};
-    const bool is_tied = lies_on_kinks(steady) ||
-                         (workspace_.is_repeated(inquiry_.claim().largest(region, 1).front()) &&
-                          hides_ties(inquiry_));
-    return is_tied ? check_beside_ties(inquiry_, region, evidence_) : std::vector<Bound>{};
-  }
-
-  // Their gaps stay as the step shrinks, and are large enough to explain the residual.
-  bool lies_on_kinks(const Suspect& steady) {
-    const Probe near = prober_.refine();
-    const double significance = Suspect::from(inquiry_, steady.direction, near).significance();
-    if (!near.f.valid || near.f.kinks == 0 || significance > 1000) return false;
-    const Differences nearer = prober_.probe(steady.direction, steady.size / 4).f;
-    return nearer.valid && std::abs(4 * nearer.kinks / near.f.kinks - 1) <= 0.5;
   }
 
   void test_groups(const Region& region) {
@@ -166,17 +148,23 @@ class GroupTesting {
     return true;
   }
 
+  // What the probes of one group have shown.
+  struct Rounds {
+    Residuals residuals;
+    double flagged_by_bins = 0;  // the residual that their bins would have flagged, if any
+    bool has_searched = false;
+  };
+
   // Probes along fresh directions at the group's step, and searches what stands out.
   void measure(Group& group, int least_rounds) {
-    const Region& region = group.direction.region;
     if (group.size > 0 && group.direction.is_entry()) return measure_entry(group);
-    Residuals residuals;
-    double flagged = HUGE_VAL;
-    bool has_searched = false, was_shortened = false;
+    const bool is_array = least_rounds == array_rounds;
+    bool may_shorten = is_array;
+    Rounds rounds;
+    Residuals& residuals = rounds.residuals;
     for (int round = 0; round < most_rounds && group.size > 0; ++round) {
       // One set of upstream weights may all but hide an entry.
-      const bool redraws = least_rounds == array_rounds && round > 0 && prober_.varies_upstream();
-      if (redraws) prober_.draw_claim();
+      if (is_array && round > 0 && prober_.varies_upstream()) prober_.draw_claim();
       const Direction direction = group.direction.keyed(prober_.fresh_key());
       const Probe probe = prober_.probe(direction, group.size);
       if (!probe.f.valid) {
@@ -184,53 +172,61 @@ class GroupTesting {
         continue;
       }
       residuals.add(inquiry_, probe);
-      if (least_rounds == array_rounds && is_too_long(group, residuals) &&
-          !std::exchange(was_shortened, true)) {
+      if (is_too_long(group, residuals) && std::exchange(may_shorten, false)) {
         group.size /= 2;
         residuals = {};
         round = -1;
         continue;
       }
-      std::optional<Suspect> suspect;
-      if (residuals.is_significant()) {
-        suspect = Suspect::from(inquiry_, direction, probe);
-      } else if (sigmas() * residuals.spread() > residuals.threshold()) {
-        const auto bins = test_bins(inquiry_, direction);
-        if (bins) flagged = is_finite(flagged) ? std::max(flagged, bins->flagged) : bins->flagged;
-        if (bins && bins->suspect) {
-          const Direction bin = direction.over(*bins->suspect);
-          const Probe alone = prober_.probe(bin, group.size);
-          if (alone.f.valid && std::abs(alone.residual()) > sigmas() * alone.spread())
-            suspect = Suspect::from(inquiry_, bin, alone);
-        }
-      }
-      if (suspect && !std::exchange(has_searched, true)) {
-        report_.note_suspect(prober_, suspect->direction.region);
-        if (pursue(*suspect, group)) return;
-      }
+      const std::optional<Suspect> suspect = suspect_in(direction, probe, rounds);
+      if (suspect && !std::exchange(rounds.has_searched, true) && pursue(*suspect, group)) return;
       if (residuals.count() >= least_rounds &&
-          (residuals.is_quiet() || has_searched || residuals.rms() <= residuals.threshold()))
+          (residuals.is_quiet() || rounds.has_searched || residuals.rms() <= residuals.threshold()))
         break;
     }
-    if (residuals.count() == 0) {
-      group.is_rough = true;
-      group.doubt = std::string("f ") + (prober_.f_raised() ? "raises or " : "") +
-                    "is not finite on either side of " + describe(workspace_, region) +
-                    ", or its changes leave the range of float64. Check at a point inside its "
-                    "domain, or leave these out with rows= or wrt=.";
-      return;
-    }
+    residuals.count() > 0 ? bound(group, rounds) : give_up(group);
+  }
+
+  std::optional<Suspect> suspect_in(const Direction& direction, const Probe& probe,
+                                    Rounds& rounds) {
+    const Residuals& residuals = rounds.residuals;
+    if (residuals.is_significant()) return Suspect::from(inquiry_, direction, probe);
+    if (sigmas() * residuals.spread() <= residuals.threshold()) return std::nullopt;
+    const auto bins = test_bins(inquiry_, direction);
+    if (bins) rounds.flagged_by_bins = std::max(rounds.flagged_by_bins, bins->flagged);
+    if (!bins || !bins->suspect) return std::nullopt;
+    const Direction bin = direction.over(*bins->suspect);
+    const Probe alone = prober_.probe(bin, probe.f.size);
+    if (!alone.f.valid || std::abs(alone.residual()) <= sigmas() * alone.spread())
+      return std::nullopt;
+    return Suspect::from(inquiry_, bin, alone);
+  }
+
+  void bound(Group& group, const Rounds& rounds) {
+    const Residuals& residuals = rounds.residuals;
     // An error this large raises the alarm, and is still seen as the group is halved.
-    const double overall = 1.5 * sigmas() * std::max(residuals.spread(), residuals.rms());
-    flagged = std::min(has_searched ? HUGE_VAL : 1.25 * flagged, overall);
+    double flagged = 1.5 * sigmas() * std::max(residuals.spread(), residuals.rms());
+    if (rounds.flagged_by_bins > 0 && !rounds.has_searched)
+      flagged = std::min(flagged, 1.25 * rounds.flagged_by_bins);
+    flagged = std::max(flagged, 2 * residuals.threshold());
     for (const auto& [leaf, scales] : residuals.scales()) {
-      group.bounds.push_back(
-          residuals.bound(inquiry_, leaf, scales, std::max(flagged, 2 * residuals.threshold())));
-      if (group.direction.subset == Subset::all &&
-          region.within(workspace_.leaves()[leaf].ordinals).size() == totals(leaf).size)
-        totals(leaf).whole_error = std::min(totals(leaf).whole_error, group.bounds.back().error);
-      totals(leaf).bound.earned |= group.bounds.back().earned;
+      const Bound& own =
+          group.bounds.emplace_back(residuals.bound(inquiry_, leaf, scales, flagged));
+      Totals& total = totals(leaf);
+      const Region entries = group.direction.region.within(workspace_.leaves()[leaf].ordinals);
+      if (group.direction.subset == Subset::all && entries.size() == total.size)
+        total.whole_error = std::min(total.whole_error, own.error);
+      total.bound.earned |= own.earned;
     }
+  }
+
+  void give_up(Group& group) const {
+    group.is_rough = true;
+    group.doubt = std::string("f ") + (prober_.f_raised() ? "raises or " : "") +
+                  "is not finite on either side of " +
+                  describe(workspace_, group.direction.region) +
+                  ", or its changes leave the range of float64. Check at a point inside its "
+                  "domain, or leave these out with rows= or wrt=.";
   }
 
   // The line that set the step may have been straighter than the others, by chance.
@@ -253,6 +249,7 @@ class GroupTesting {
   }
 
   bool pursue(const Suspect& suspect, Group& group) {
+    report_.note_suspect(prober_, suspect.direction.region);
     search(inquiry_, suspect, evidence_);
     if (const auto doubted = std::exchange(evidence_.doubted, {})) group.doubt = doubted->doubt;
     return static_cast<bool>(evidence_);
@@ -427,38 +424,10 @@ class GroupTesting {
   Index spent_on_parts_ = 0;
 };
 
-// Far enough out, f has a slope that steps near x would have shown many times over.
-bool is_on_plateau(Inquiry& inquiry, const Measurement& near) {
-  if (!near.flat || near.claimed != 0) return false;
-  const double unit = unit_size(inquiry.workspace(), near.direction.region);
-  return std::ranges::any_of(std::array{4., -4., 64., -64.}, [&](double multiple) {
-    const Differences far = inquiry.prober.sample(near.direction, unit, multiple).f;
-    return far.valid && near.error < level_share * far.swing / far.distance;
-  });
-}
-
 }  // namespace
 
 void sweep(Inquiry& inquiry, const Region& region, ReportBuilder& report, Evidence& evidence) {
   GroupTesting(inquiry, report, evidence).run(region);
-}
-
-void earn_pass(Inquiry& inquiry, const Region& region, ReportBuilder& report, Evidence& evidence) {
-  Prober& prober = inquiry.prober;
-  if (is_constant(inquiry, region)) return report.note_constant(prober, region);
-  const std::size_t leaf = inquiry.workspace().leaf_at(region.front());
-  const bool has_claim = inquiry.claim().has_entries() && inquiry.claim().rms(leaf) > 0;
-  for (Aim aim : {Aim::random, has_claim ? Aim::claim : Aim::up}) {
-    const Measurement along =
-        test(inquiry, region.size() == 1 ? Direction::entry(region.front())
-                                         : Direction{region, prober.fresh_key(), aim});
-    evidence.add(along);
-    if (along.is_wrong()) return;
-    if ((along.level || is_on_plateau(inquiry, along)) && aim == Aim::random)
-      return report.note_level(leaf);
-    if (along.earns_pass() && aim == Aim::claim)
-      return report.note_bound({.leaf = leaf, .earned = true});
-  }
 }
 
 }  // namespace gradcheck

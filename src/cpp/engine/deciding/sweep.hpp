@@ -10,8 +10,4 @@ namespace gradcheck {
 // Checks a region of the part that is held, and stops at the first fault that it proves.
 void sweep(Inquiry& inquiry, const Region& region, ReportBuilder& report, Evidence& evidence);
 
-// The last resort for entries of one array that agree with f, but not yet so well as to earn a
-// pass.
-void earn_pass(Inquiry& inquiry, const Region& region, ReportBuilder& report, Evidence& evidence);
-
 }  // namespace gradcheck

@@ -1,7 +1,8 @@
 #include "engine/deciding/three_way.hpp"
 
 #include "engine/calling/stencils.hpp"
-#include "engine/deciding/jumps.hpp"
+#include "engine/deciding/solver.hpp"
+#include "engine/deciding/ties.hpp"
 #include "engine/reporting/text.hpp"
 
 namespace gradcheck {
@@ -9,11 +10,6 @@ namespace {
 
 // Enough to land on a side that one nearby point in two is on, 999 times in 1,000.
 constexpr int nearby_points = 10;
-
-// A solver's slope is off by up to this share. Where it takes one more iteration, its slope changes
-// by about its error, within this factor.
-constexpr double loosest_solver = 0.01;
-constexpr double solver_spread = 100;
 
 class Test {
  public:
@@ -183,46 +179,6 @@ class Test {
     return prober_.problem().claim != Claim::given && inquiry_.claim().has_entries();
   }
 
-  // Such an f is smooth around x, but wherever its count of iterations changes it jumps, or bends
-  // by its own error. That depends most on the size of x, so the line leads to zero and from it.
-  bool may_be_solver() {
-    double unit = std::abs(slope_.claimed());
-    for (const LeafMotion& moved : slope_.probe().claim.leaves)
-      unit = std::max(unit,
-                      inquiry_.claim().rms(moved.leaf) * moved.distance / estimate_.best.distance);
-    if (!inquiry_.tolerance.is_default() || is_half(type_) ||
-        std::abs(residual()) > loosest_solver * std::max(unit, std::abs(estimate_.slope())))
-      return false;
-    if (inquiry_.jumps) return *inquiry_.jumps;
-
-    const Direction line{prober_.workspace().held(), prober_.fresh_key(), Aim::inward, Subset::all,
-                         true};
-    constexpr double reach = 0.7;
-    const auto value = [&](double multiple) {
-      const Differences point = prober_.sample(line, reach, multiple).f;
-      return point.valid ? point.change : point.outside ? NAN : 0;
-    };
-    const Differences end = prober_.sample(line, reach / 8, 1).f;
-    const double off = std::abs(residual()) * estimate_.best.distance / estimate_.best.size;
-    const double noise = std::max(end.rounding, inquiry_.noise * std::sqrt(end.outputs));
-    const auto break_towards = [&](double to) {
-      return find_break(value,
-                        {.to = to,
-                         .least = 16 * noise,
-                         .faint_kink = off / solver_spread,
-                         .slight_kink = std::min(off * solver_spread,
-                                                 loosest_solver / 3 * inquiry_.claim().signal()),
-                         .order = 8,
-                         .stretches = 12})
-          .kind;
-    };
-    // Beside plain kinks, a slight one is chance.
-    const Break::Kind inward = break_towards(1);
-    const Break::Kind worst = inward == Break::jump ? inward : std::max(inward, break_towards(-1));
-    inquiry_.jumps = worst == Break::jump || worst == Break::slight_kink;
-    return *inquiry_.jumps;
-  }
-
   // Why the disagreement is no failure; empty if it is one.
   std::string doubt() {
     const std::string disagree =
@@ -257,11 +213,11 @@ class Test {
         (estimate_.best.size > longest_step || !estimate_.has_signal())) {
       return disagree + " for long steps, and shorter ones are lost in rounding. Use a wider type.";
     }
-    if (may_be_solver()) {
+    if (may_be_solver(inquiry_, slope_)) {
       return disagree +
              " by 1% or less, and f or its slope jumps near x, as a solver that stops at a "
-             "tolerance "
-             "does. Pass rtol= above the solver's error to allow that, or below it to fail.";
+             "tolerance does. Pass rtol= above the solver's error to allow that, or below it to "
+             "fail.";
     }
     return "";
   }

@@ -11,7 +11,46 @@ constexpr double largest_size = distance / 1000;
 
 constexpr Index tested_entries = 4;
 
+// Their gaps stay as the step shrinks, and are large enough to explain the residual.
+bool lies_on_kinks(Inquiry& inquiry, const Suspect& steady) {
+  constexpr double beyond_kinks = 1000;
+  const Probe near = inquiry.prober.refine();
+  const double significance = Suspect::from(inquiry, steady.direction, near).significance();
+  if (!near.f.valid || near.f.kinks == 0 || significance > beyond_kinks) return false;
+  const Differences nearer = inquiry.prober.probe(steady.direction, steady.size / 4).f;
+  return nearer.valid && std::abs(4 * nearer.kinks / near.f.kinks - 1) <= 0.5;
+}
+
 }  // namespace
+
+bool hides_ties(Inquiry& inquiry) {
+  if (inquiry.hides_ties) return *inquiry.hides_ties;
+  Prober& prober = inquiry.prober;
+  const Region& held = prober.workspace().held();
+  const double size = prober.usual_size(held) / 64;
+  constexpr int lines = 6;
+  inquiry.hides_ties = false;
+  for (int k = 0; k < lines && !*inquiry.hides_ties; ++k) {
+    const Direction line = prober.random(held);
+    const Differences here = prober.probe(line, size).f;
+    const Differences beside =
+        prober.difference_around(prober.centre_at(prober.random(held), 64 * size), line, size).f;
+    const double gap = std::abs(beside.change - here.change);
+    inquiry.hides_ties = here.valid && beside.valid && gap > here.swing / 100 &&
+                         gap > 10 * (here.noise() + here.kinks);
+  }
+  return *inquiry.hides_ties;
+}
+
+bool lies_on_ties(Inquiry& inquiry, const Suspect& steady) {
+  const Region& region = steady.direction.region;
+  if (inquiry.prober.problem().claim == Claim::given || !inquiry.claim().has_entries() ||
+      inquiry.prober.evaluation_type(region) != DType::float64)
+    return false;
+  return lies_on_kinks(inquiry, steady) ||
+         (inquiry.workspace().is_repeated(inquiry.claim().largest(region, 1).front()) &&
+          hides_ties(inquiry));
+}
 
 std::vector<Bound> check_beside_ties(Inquiry& inquiry, const Region& region, Evidence& evidence) {
   Prober& prober = inquiry.prober;

@@ -7,6 +7,13 @@
 
 namespace gradcheck {
 
+// Whether f is straight along a random line through x, and yet has other slopes just beside it. So
+// is the median of equal values.
+bool hides_ties(Inquiry& inquiry);
+
+// Whether ties could explain this residual, the prober's last, and can be stepped around.
+bool lies_on_ties(Inquiry& inquiry, const Suspect& steady);
+
 // The arrays that pass in this way.
 std::vector<Bound> check_beside_ties(Inquiry& inquiry, const Region& region, Evidence& evidence);
 
