@@ -21,7 +21,10 @@ from .widening import Widener, widener_for
 from .widening.slots import array_slots, keeping_narrow
 
 _CALLBACKS = ("evaluate", "evaluate_at_x", "flatten", "pull_back")
-_DTYPES = {Precision.FLOAT64: np.dtype(np.float64), Precision.FLOAT32: np.dtype(np.float32)}
+_DTYPES: dict[Precision, DType] = {
+    Precision.FLOAT64: np.dtype(np.float64),
+    Precision.FLOAT32: np.dtype(np.float32),
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class Source:
 
 def _changed(call: Call, change: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Call:
     f: Any = call.f
-    return replace(call, f=f.changed(change) if isinstance(f, Stateful) else change(f))
+    changed: Any = f.changed(change) if isinstance(f, Stateful) else change(f)
+    return replace(call, f=changed)
 
 
 class _Borrowed(Claim):

@@ -34,7 +34,7 @@ class Forms:
 
     def changed(self, change: Callable[[Any], Any]) -> Self:
         """With `change` applied to each of the user's functions."""
-        functions = {
+        functions: dict[str, Any] = {
             form: Derived(change(given)) if isinstance(given, Derived) else change(given)
             for form, given in vars(self).items()
             if callable(given)

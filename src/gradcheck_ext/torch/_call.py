@@ -96,7 +96,8 @@ class Call:
             saved.restore()
 
     def _results(self, x: Tensors) -> list[Any]:
-        self._snapshot.refresh()
+        with torch._C.DisableTorchFunction():  # or a wide call would put back the stand-ins
+            self._snapshot.refresh()
         leaves = list(self._tree.leaves)
         for key, number in self._numbers.items():
             like, leaves[number] = leaves[number], x[key]

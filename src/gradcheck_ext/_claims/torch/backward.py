@@ -23,7 +23,8 @@ def _run(
     """Without sources, into .grad."""
     if any(type(one) not in (Tensor, torch.nn.Parameter) for one in outputs + sources):
         if not sources:
-            return torch.autograd.backward(outputs, upstream, retain) or ()
+            torch.autograd.backward(outputs, upstream, retain)
+            return ()
         options = {"retain_graph": retain, "create_graph": create_graph, "allow_unused": True}
         return torch.autograd.grad(outputs, sources, upstream, **options)
     # The public functions would lift a function mode, and their checks of the arguments take as

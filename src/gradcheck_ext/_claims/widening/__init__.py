@@ -5,6 +5,8 @@ import sys
 from ..._problem import StandIns
 from .widener import Widener
 
+__all__ = ["Widener", "widener_for"]
+
 
 def widener_for(inputs: StandIns) -> Widener:
     if inputs.framework.name == "JAX":

@@ -43,10 +43,11 @@ def _float_type(value: Any) -> Any:
 class JaxWidener(Widener):
     def __init__(self, inputs: StandIns) -> None:
         super().__init__(inputs)
-        self._has_x64 = bool(jax.config.jax_enable_x64)
+        self._has_x64 = bool(enable_x64.value)
         self._jaxprs: dict[Any, ClosedJaxpr] = {}
 
-        # Traced in half precision, constants would be rounded to it; but a function may insist.
+        # Traced in half precision, constants would be rounded to it. But a function may insist,
+        # and its random draws depend on the type.
         real = min((one.x.dtype for one in inputs.variables), key=lambda dtype: dtype.itemsize)
         self._traced_types = [np.dtype(np.float32), *([real] if real.itemsize == 2 else [])]
 
@@ -71,7 +72,9 @@ class JaxWidener(Widener):
 
         def of_arrays(*arrays: jax.Array) -> Any:
             given = dict(zip(places, arrays, strict=True))
-            args, kwargs = structure.unflatten([given.get(*item) for item in enumerate(leaves)])
+            args, kwargs = jax.tree.unflatten(
+                structure, [given.get(*one) for one in enumerate(leaves)]
+            )
             return function(*args, **kwargs)
 
         arrays = [leaves[k] for k in places]
@@ -91,7 +94,7 @@ class JaxWidener(Widener):
 
         def pull_back(*residuals_and_upstream: Any) -> Any:
             leaves, structure = jax.tree.flatten(residuals_and_upstream)
-            residuals, upstream = structure.unflatten(map(self._as, leaves, traced_types))
+            residuals, upstream = jax.tree.unflatten(structure, map(self._as, leaves, traced_types))
             return residuals(upstream)
 
         def backward(residuals: Any, upstream: Any) -> Any:
@@ -102,14 +105,15 @@ class JaxWidener(Widener):
         return run
 
     def _run(self, function: Function, *arrays: jax.Array) -> Any:
+        trace = None
         for dtype in self._traced_types:
             shapes = [self._traced_as(one, dtype) for one in arrays]
-            trace = None
             with suppress(Exception), enable_x64(self._has_x64):
                 trace, outputs = jax.make_jaxpr(function, return_shape=True)(*shapes)
-            if trace is not None:
-                results = self._evaluate(trace, *arrays)
-                return jax.tree.structure(outputs).unflatten(results)
+            if trace is not None and not _draws(trace):
+                break
+        if trace is not None:
+            return jax.tree.unflatten(jax.tree.structure(outputs), self._evaluate(trace, *arrays))
         with jax.default_matmul_precision("highest"):  # it branches on values, so its casts stay
             return function(*arrays)
 
@@ -133,7 +137,7 @@ class JaxWidener(Widener):
         return jax.lax.convert_element_type(value, dtype) if is_plain else value
 
     def _evaluate(self, trace: ClosedJaxpr, *arguments: Any) -> list[Any]:
-        jaxpr, values = trace.jaxpr, {}
+        jaxpr, values = trace.jaxpr, dict[Any, Any]()
 
         def write(variables: Sequence[Any], results: Sequence[Any]) -> None:
             values.update(zip(variables, results, strict=True))
@@ -160,8 +164,8 @@ class JaxWidener(Widener):
     def _parameter(self, key: str, value: Any) -> Any:
         if key == "precision":
             return (jax.lax.Precision.HIGHEST,) * 2
-        if key == "branches":
-            return tuple(self._parameter("jaxpr", branch) for branch in value)
+        if isinstance(value, tuple) and _jaxprs_in(value):  # such as the branches of a cond
+            return jax.tree.map(partial(self._parameter, "jaxpr"), value)
         if not isinstance(value, Jaxpr | ClosedJaxpr):
             return self._wider(value)
         if value not in self._jaxprs:  # the body of a loop, which JAX compiles once for each
@@ -169,6 +173,19 @@ class JaxWidener(Widener):
             shapes = [one.update(dtype=self._wider(one.dtype)) for one in trace.in_avals]
             self._jaxprs[value] = jax.make_jaxpr(partial(self._evaluate, trace))(*shapes)
         return self._jaxprs[value] if isinstance(value, ClosedJaxpr) else self._jaxprs[value].jaxpr
+
+
+def _jaxprs_in(value: object) -> list[Jaxpr | ClosedJaxpr]:
+    values = value if isinstance(value, tuple) else (value,)
+    return [one for one in values if isinstance(one, Jaxpr | ClosedJaxpr)]
+
+
+def _draws(jaxpr: Jaxpr | ClosedJaxpr) -> bool:
+    return any(
+        equation.primitive.name == "random_bits"
+        or any(_draws(inner) for one in equation.params.values() for inner in _jaxprs_in(one))
+        for equation in jaxpr.eqns
+    )
 
 
 def _closed(jaxpr: Jaxpr | ClosedJaxpr) -> ClosedJaxpr:

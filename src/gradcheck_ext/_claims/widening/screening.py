@@ -80,7 +80,7 @@ def screened(function: Callable[..., Any], typed_arrays: bool, is_half: bool) ->
                 undo.push(_resume, sys.getprofile())
                 sys.setprofile(partial(_watch, typed_arrays, is_half))
                 result = function(*args, **kwargs)
-        except _Unfit:
+        except (_Unfit, SystemExit):  # a script may refuse a type by exiting
             raise TypeError("it is not fit for a wider type") from None
         is_cleared = True
         return result

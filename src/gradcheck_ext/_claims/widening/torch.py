@@ -7,12 +7,14 @@ a parameter, a buffer or in a closure, and the wide type for each narrow one tha
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
 
@@ -34,11 +36,12 @@ _CASTS = {
     Tensor.bfloat16: torch.bfloat16,
     Tensor.half: torch.float16,
     Tensor.float: torch.float32,
-    Tensor.cfloat: torch.complex64,
+    Tensor.cfloat: torch.complex64,  # type: ignore[attr-defined]
 }
 
 # Their values depend on the type, so they are drawn in the real one.
-_DRAWS = {torch.rand, torch.randn, torch.rand_like, torch.randn_like}
+_DRAWS_BY_CHANCES = {torch.bernoulli, Tensor.bernoulli}
+_DRAWS = {torch.rand, torch.randn, torch.rand_like, torch.randn_like, *_DRAWS_BY_CHANCES}
 _DRAWS_IN_PLACE = {Tensor.uniform_, Tensor.normal_, Tensor.exponential_}
 
 _running = threading.local()
@@ -73,7 +76,7 @@ class _Mode(TorchFunctionMode):
         copy: Tensor = self._inputs.lent(self._borrowed[id(real)])
         if real._backward_hooks and copy.requires_grad and not copy._backward_hooks:
             for hook in real._backward_hooks.values():
-                copy.register_hook(hook)  # type: ignore[no-untyped-call]
+                copy.register_hook(hook)
         return copy
 
     def _copy(self, tensor: Tensor) -> Tensor:
@@ -82,7 +85,7 @@ class _Mode(TorchFunctionMode):
             self._bytes += tensor.numel() * dtype.itemsize * (tensor.layout is torch.strided)
             if tensor.is_cpu and not has_room(self._bytes):
                 raise RuntimeError("wide copies of the tensors that f reads do not fit in memory")
-            with torch.enable_grad():  # type: ignore[no-untyped-call]
+            with torch.enable_grad(), _outside_transforms(tensor):
                 if tensor.is_leaf:  # so that no gradient reaches the user's
                     copy = tensor.detach().to(dtype).requires_grad_(tensor.requires_grad)
                 else:
@@ -95,6 +98,8 @@ class _Mode(TorchFunctionMode):
             target: Tensor = self.widen(args[0])
             drawn = func(torch.empty_like(target, dtype=self._real), *args[1:], **kwargs)
             return target.copy_(drawn)
+        if func in _DRAWS_BY_CHANCES and args[0].dtype in self._wider.values():
+            args = (args[0].to(self._real), *args[1:])
         like = args[0].dtype if args and isinstance(args[0], Tensor) else None
         if (kwargs.get("dtype") or like) in self._wider.values():
             kwargs["dtype"] = self._real
@@ -112,12 +117,21 @@ class _Mode(TorchFunctionMode):
             return self._draw(func, args, dict(kwargs or {}))
         if func in _CASTS:
             func, args = Tensor.to, (args[0], _CASTS[func])
+        elif func is Tensor.type and len(args) > 1:  # which may be a class, or its name
+            like = args[0].new_empty(0).type(args[1])
+            func, args = Tensor.to, (args[0], like.device, like.dtype)
         keywords = {key: self.widen(value) for key, value in kwargs.items()} if kwargs else {}
         with torch._C._DisableAutocast():
             result = func(*map(self.widen, args), **keywords)
         if isinstance(result, Tensor) and result.dtype in self._wider:  # of the default type
             return result.to(self._wider[result.dtype])
         return result
+
+
+def _outside_transforms(tensor: Tensor) -> Any:
+    """A copy outlives the vmap or grad inside which its tensor is first met."""
+    is_theirs = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return nullcontext() if is_theirs else temporarily_clear_interpreter_stack()
 
 
 def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
@@ -142,14 +156,9 @@ class _Settings:
             cls.undo.push(_forget_apply)
             _SingleLevelFunction.apply = classmethod(_apply)  # type: ignore[attr-defined]
             if "torch._dynamo" in sys.modules:  # nothing is compiled for the wide type
-                stance = torch.compiler.set_stance("force_eager")  # type: ignore[no-untyped-call]
+                stance = torch.compiler.set_stance("force_eager")
                 cls.undo.push(stance.__exit__, None, None, None)
-            backends: Any = torch.backends
-            for owner in (backends.cuda.matmul, backends.cudnn, backends.mkldnn):
-                for operation in (owner, *(getattr(owner, one, None) for one in _OPERATIONS)):
-                    if (shortcut := getattr(operation, "fp32_precision", "")) in ("tf32", "bf16"):
-                        cls.undo.push(setattr, operation, "fp32_precision", shortcut)
-                        operation.fp32_precision = "ieee"
+            _forbid_tf32(cls.undo)
 
     @classmethod
     def leave(cls) -> None:
@@ -159,7 +168,22 @@ class _Settings:
                 cls.undo.__exit__(None, None, None)
 
 
-_OPERATIONS = ("matmul", "conv", "rnn")
+def _forbid_tf32(undo: Undo) -> None:
+    """The older switches come first, since reading one raises once the newer ones contradict it."""
+    backends: Any = torch.backends
+    with suppress(RuntimeError):
+        if (precision := torch.get_float32_matmul_precision()) != "highest":
+            undo.push(torch.set_float32_matmul_precision, precision)
+            torch.set_float32_matmul_precision("highest")
+    with suppress(RuntimeError):
+        if backends.cudnn.allow_tf32:
+            undo.push(torch._C._set_cudnn_allow_tf32, True)
+            torch._C._set_cudnn_allow_tf32(False)
+    for owner in (backends.cuda.matmul, backends.cudnn, backends.mkldnn):
+        for switch in (owner, *(getattr(owner, one, owner) for one in ("matmul", "conv", "rnn"))):
+            if (shortcut := getattr(switch, "fp32_precision", "")) in ("tf32", "bf16"):
+                undo.push(setattr, switch, "fp32_precision", shortcut)
+                switch.fp32_precision = "ieee"
 
 
 def _forget_apply() -> None:
@@ -169,8 +193,8 @@ def _forget_apply() -> None:
 
 def _leave(mode: _Mode) -> None:
     _running.mode = None
-    if torch.overrides._get_current_function_mode() is mode:  # type: ignore[no-untyped-call]
-        mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+    if torch.overrides._get_current_function_mode() is mode:
+        mode.__exit__(None, None, None)
     _Settings.leave()
 
 
