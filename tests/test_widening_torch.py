@@ -194,6 +194,30 @@ def test_a_cache_never_keeps_a_wide_tensor(x):
     assert f(x).dtype == x.dtype
 
 
+def test_state_outside_x_keeps_its_type():
+    x, layer = torch.randn(8).bfloat16(), nn.Module()
+    layer.register_buffer("mean", torch.zeros_like(x))
+    state = {"total": torch.zeros_like(x)}
+
+    def f(x):
+        layer.mean = 0.9 * layer.mean + 0.1 * x.detach()
+        state["total"] += x.detach()
+        return x.sin()
+
+    assert is_widened(gx.check(f, x))
+    assert layer.mean.dtype == state["total"].dtype == x.dtype
+
+
+def test_an_output_buffer_in_a_closure(x):
+    out = torch.empty_like(x)
+
+    def f(x):
+        torch.sin(x.detach(), out=out)
+        return out
+
+    assert_sharp(lambda factor: gx.check(f, x, vjp=lambda x, u: factor * u * x.cos()))
+
+
 def network(dtype):
     return nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 8)).to(dtype)
 

@@ -213,7 +213,8 @@ class TorchWidener(Widener):
             _Settings.enter()
             _running.mode = self._mode
             self._mode.__enter__()  # type: ignore[no-untyped-call]
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+        return self._mode.widen(result) if is_fresh else result  # it may be a buffer that f filled
 
     def forward(self, f: Function) -> Function:
         return partial(self._inside, True, super().backward(f))
