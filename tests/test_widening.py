@@ -11,6 +11,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import gradcheck_ext as gx
+from gradcheck_ext import _core
 from gradcheck_ext._cli import main
 
 
@@ -169,7 +170,11 @@ def by_ctypeslib(x, target):
     ctypes.memmove(np.ctypeslib.as_ctypes(target), np.ctypeslib.as_ctypes(x), x.nbytes)
 
 
-@pytest.mark.parametrize("copy", [by_attribute, by_interface, by_cffi, by_ctypeslib])
+def by_bytes(x, target, memmove=ctypes.memmove):
+    memmove(_core.address(target), x.tobytes(), x.nbytes)
+
+
+@pytest.mark.parametrize("copy", [by_attribute, by_interface, by_cffi, by_ctypeslib, by_bytes])
 def test_raw_pointers_never_get_wide_arrays(single, copy):
     buffer = np.zeros((2, *single.shape), np.float32)  # an overrun lands in the second half
 

@@ -29,8 +29,8 @@ class _Unfit(BaseException):
     """No handler in the user's code catches it."""
 
 
-def _package(module: str | None) -> str:
-    return (module or "").partition(".")[0]
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
 
 
 def is_library(module: str | None) -> bool:
@@ -44,6 +44,14 @@ def _may_ignore_types(function: object, typed_arrays: bool) -> bool:
     return package in _UNTYPED or not (typed_arrays or package in _CHECK_TYPES)
 
 
+def _names_raw_memory(frame: FrameType) -> bool:
+    """A profiler is not told of foreign calls, so they are known by what the code refers to."""
+    names = frame.f_code.co_names
+    values = (*frame.f_locals.values(), *map(frame.f_globals.get, names))
+    packages = {_package(type(value).__module__) for value in values}
+    return not (_ADDRESSES.isdisjoint(names) and _UNTYPED.isdisjoint(packages))
+
+
 def _watch(typed_arrays: bool, is_half: bool, frame: FrameType, event: str, called: object) -> None:
     if event not in ("call", "c_call"):
         return
@@ -52,7 +60,7 @@ def _watch(typed_arrays: bool, is_half: bool, frame: FrameType, event: str, call
     elif event == "call":
         names = frame.f_code.co_names
         reads_epsilon = is_half and "finfo" in names and not _EPSILONS.isdisjoint(names)
-        is_unfit = reads_epsilon or not _ADDRESSES.isdisjoint(names)
+        is_unfit = reads_epsilon or _names_raw_memory(frame)
     else:
         is_unfit = _may_ignore_types(called, typed_arrays)
     if is_unfit:
