@@ -169,6 +169,25 @@ TEST_CASE("copy, equal and survey agree with the CPU") {
   }
 }
 
+TEST_CASE("a wider copy is made, moved and compared as on the CPU") {
+  for (DType dtype : float_types) {
+    const Twins x(dtype, shape, Layout::packed, 1), claim(DType::float64, shape, Layout::packed, 2);
+    for (const Choice& choice : choices) {
+      const Twins wide(DType::float64, shape, Layout::packed, 3);
+      require_same_sums<Discrepancy>(1, 1, [&](bool is_gpu, auto& sums) {
+        const auto operand = [&](const Twins& of) {
+          return Operand{&of.on(is_gpu), choice.lattice};
+        };
+        sums[0] = backend(is_gpu).differ(operand(x), operand(wide), {0.01, 0.1}, choice.entries);
+        backend(is_gpu).copy(operand(wide), operand(x), choice.entries);
+        CHECK(backend(is_gpu).equal(operand(wide), operand(x), choice.entries));
+      });
+      REQUIRE(wide.agree());
+      require_same_move(plain_rule(), x, claim, wide, choice, size);
+    }
+  }
+}
+
 TEST_CASE("upstream weights and changes of outputs equal the CPU's") {
   for (DType dtype : float_types) {
     std::vector<Twins> samples;

@@ -38,7 +38,7 @@ class Source:
     def build(self, claim_of: Callable[[Function, Widener], Claim]) -> Claim:
         widener = widener_for(StandIns(self.recipe, self.wide))
         call = _changed(self.call, widener.forward)
-        claim = claim_of(widener.callback(Function)(call, widener.inputs), widener)
+        claim = widener.callback(lambda: claim_of(Function(call, widener.inputs), widener))()
         for name in _CALLBACKS:
             setattr(claim, name, widener.callback(getattr(claim, name)))
         return claim

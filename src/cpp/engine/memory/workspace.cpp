@@ -322,8 +322,8 @@ double Workspace::value(Index ordinal) const {
 }
 
 bool Workspace::is_repeated(Index ordinal) const {
-  constexpr Index reach = 4096;
   const Leaf& leaf = leaf_of(ordinal);
+  const Index reach = leaf.variable->x.device ? 64 : 4096;  // little may cross from a GPU
   const Index own = ordinal - leaf.ordinals.begin;
   const Interval around{std::max(leaf.held.begin, own - reach),
                         std::min(leaf.held.end, own + reach)};
