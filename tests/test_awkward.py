@@ -163,3 +163,12 @@ def test_a_backward_pass_that_reads_the_last_forward_pass(rng):
 
 def test_an_f_that_returns_a_view(rng):
     assert gx.check(lambda x: x[::-1], rng.normal(size=9), vjp=lambda x, u: u[::-1])
+
+
+def test_the_kinks_of_a_relu_are_no_solvers(rng):
+    w, v = rng.normal(size=(16, 16)) / 4, rng.normal(size=(32, 16))
+    for _ in range(5):
+        x = rng.normal(size=(32, 16))
+        grad = (v * (x @ w > 0)) @ w.T
+        report = gx.check(lambda x: (np.maximum(x @ w, 0) * v).sum(), x, 1.005 * grad)
+        assert report.status == "fail"

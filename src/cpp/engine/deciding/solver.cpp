@@ -24,12 +24,14 @@ bool breaks_like_solver(Inquiry& inquiry, double off) {
   };
   const Differences near = prober.sample(line, reach / 8, 1).f;
   const double noise = std::max(near.rounding, inquiry.noise * std::sqrt(near.outputs));
-  JumpSearch search{
-      .least = sigmas() * sigmas() * noise,
-      .faint_kink = off / solver_spread,
-      .slight_kink = std::min(off * solver_spread, loosest_solver / 3 * inquiry.claim().signal()),
-      .order = 8,
-      .stretches = 12};
+  // The kink of a ReLU or a maximum is about as large as one entry's share of the slope.
+  const double share =
+      inquiry.claim().signal() / std::sqrt(std::max(1., inquiry.claim().survey().nonzero));
+  JumpSearch search{.least = sigmas() * sigmas() * noise,
+                    .faint_kink = off / solver_spread,
+                    .slight_kink = std::min(off * solver_spread, loosest_solver / 2 * share),
+                    .order = 8,
+                    .stretches = 12};
   const Break::Kind inward = find_break(value, search).kind;
   if (inward == Break::jump) return true;
   search.to = -1;
