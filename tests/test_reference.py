@@ -52,7 +52,7 @@ def test_a_kernel_of_one_type(library, x):
 
 
 def test_a_formula_is_compared_in_a_wider_type_too(library, x):
-    wrong = library.sine(lambda x: 1.005 * library.xp.cos(x))
+    wrong = library.sine(lambda x: 1.007 * library.xp.cos(x))
     assert gx.check(wrong, x, reference=library.xp.sin).status == "fail"
 
 

@@ -163,3 +163,15 @@ def test_the_drop_in(x):
     check_grads(lambda x: jnp.sin(x @ w), (x,), order=2)
     with pytest.raises(gx.GradientError):
         check_grads(lambda x: jnp.sin(scaled(x, 1.02) @ w), (x,), order=1, modes=["rev"])
+
+
+def test_no_tracer_is_left_in_a_list_of_results():
+    history = []
+
+    def f(x):
+        history.append(jnp.sin(x).sum())
+        return history[-1]
+
+    report = gx.check(f, jnp.linspace(-2, 2, 50).astype(jnp.bfloat16), jnp.cos)
+    assert report and "float64" in report.method
+    assert np.isfinite([float(one) for one in history]).all()

@@ -18,7 +18,7 @@ from .explicit import Jvp
 from .forms import Forms
 from .gradients import Gradient
 from .widening import Widener, widener_for
-from .widening.slots import array_slots, keeping_narrow
+from .widening.slots import Holdings
 
 _CALLBACKS = ("evaluate", "evaluate_at_x", "flatten", "pull_back")
 _DTYPES: dict[Precision, DType] = {
@@ -38,7 +38,7 @@ class Source:
     def build(self, claim_of: Callable[[Function, Widener], Claim]) -> Claim:
         widener = widener_for(StandIns(self.recipe, self.wide))
         call = _changed(self.call, widener.forward)
-        claim = widener.callback(lambda: claim_of(Function(call, widener.inputs), widener))()
+        claim: Claim = widener.callback(lambda: claim_of(Function(call, widener.inputs), widener))()
         for name in _CALLBACKS:
             setattr(claim, name, widener.callback(getattr(claim, name)))
         return claim
@@ -144,9 +144,9 @@ class Counterparts:
         source = Source(real.inputs.recipe(), call, wide)
         claim = source.build(like_the_real_one)
         if wide is not None and not isinstance(call.f, Stateful):  # which looks after its own
-            slots = array_slots(call.f, call.args, call.kwargs, real.given)
-            for name in _CALLBACKS if slots else ():
-                setattr(claim, name, partial(keeping_narrow, slots, getattr(claim, name)))
+            holdings = Holdings(call.f, call.args, call.kwargs, real.given)
+            for name in _CALLBACKS if holdings else ():
+                setattr(claim, name, partial(holdings.keep_narrow, getattr(claim, name)))
         claim.progress = real.progress
         if real.dispatcher and self._reference is None:
             claim.dispatcher = real.dispatcher.of_counterpart(claim, source)

@@ -73,7 +73,10 @@ class Prober {
   // forward pass depends on.
   void draw_claim(Upstream upstream = Upstream::plain, bool hasty = false);
   void draw_claim_like(const Prober& other);
-  void scale_upstream(double factor);  // of a plain draw, for the claim of the next excursion
+
+  // Scales a plain draw a little, for the claim of the next excursion. Where f is linear, nothing
+  // else makes its backward pass round anew.
+  void scale_upstream(int turn);
   Upstream upstream() const { return upstream_; }
   void allow_boost(double most) { most_boost_ = most; }
 

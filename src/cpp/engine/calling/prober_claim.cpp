@@ -41,8 +41,8 @@ void Prober::draw_claim(Upstream upstream, bool hasty) {
   pull_claim(hasty);
 }
 
-void Prober::scale_upstream(double factor) {
-  rule_.factor = takes_upstream() ? factor : 1;
+void Prober::scale_upstream(int turn) {
+  rule_.factor = takes_upstream() ? 1 + epsilon_of(DType::bfloat16) * (0.7 + turn) : 1;
   outputs_.draw(rule_, {});
 }
 

@@ -92,9 +92,10 @@ void Comparison::drop_flips_among_small_entries(double epsilon) {
     for (double side : {1, -1}) {
       const Prober::Excursion there(truth_, truth_.centre_at(away, 2 * epsilon, side));
       std::erase_if(suspects_, [&](const Suspect& suspect) {
+        const double flip = std::abs(suspect.claimed - suspect.truth);
         const double off = std::abs(truth_.claim().value(suspect.ordinal) - suspect.claimed);
-        return there && off < same_share * std::min(std::abs(suspect.claimed),
-                                                    std::abs(suspect.claimed - suspect.truth));
+        return there && flip > same_share * std::abs(suspect.truth) &&
+               off < same_share * std::min(std::abs(suspect.claimed), flip);
       });
     }
   }
@@ -110,15 +111,20 @@ std::optional<Comparison::Fault> Comparison::persisting(double epsilon) {
   }
   subject_.workspace().hold(subject_.all());
   truth_.workspace().hold(truth_.all());
+  const bool is_formula = epsilon_of(subject_.evaluation_type(subject_.all())) < epsilon;
   int visited = 0;
   for (int k = 0; k < moved_points && !agrees(); ++k) {
     const double least = 2 * epsilon, share = std::min(1., std::max(0, k - 1) / 2.);
     const double size = least * std::pow(std::max(1., longest_move / least), share);
+    if (is_formula) {
+      subject_.scale_upstream(k);
+      truth_.draw_claim_like(subject_);
+    }
     const Prober::Excursion here(subject_, subject_.centre_at(last_places(subject_), size));
     if (!here) continue;
     const Prober::Excursion there(truth_, truth_.centre_of(subject_));
     if (!there) continue;
-    drop_what_has_changed(size == least);
+    drop_what_has_changed(size == least && !is_formula);
     ++visited;
   }
   drop_flips_among_small_entries(epsilon);

@@ -54,10 +54,12 @@ bool is_constant(Inquiry& inquiry, const Region& region) {
         !(rests({region, 0, Aim::up}, size * unit) && rests(prober.random(region), size * unit)))
       return false;
   }
-  if (wavered_at > 0) {
-    const Differences step = prober.probe(direction, wavered_at).f;
-    if (step.valid && std::abs(step.change) > student(sigmas(), 4) * step.noise()) return false;
-  }
+  const auto shows_slope = [&](double size) {
+    const Differences step = prober.probe(direction, size).f;
+    return step.valid && std::abs(step.change) > student(sigmas(), 4) * step.noise();
+  };
+  // One step may be smooth by chance.
+  if (wavered_at > 0 && shows_slope(wavered_at) && shows_slope(0.73 * wavered_at)) return false;
   const ClaimedGradient& claim = inquiry.claim();
   const auto predicts_a_move = [&](std::size_t i) {
     return claim.signal(i) >

@@ -68,7 +68,12 @@ class Attempt {
     const double coarsest = limits_.is_brief ? 0 : is_float64 ? 0.02 : 0.05;
     const double rounding =
         ordinary_roundings * std::hypot(residuals.rounding(), latest.claim.rounding / 8);
-    const double flagged = std::max(scales.threshold, std::min(rounding, coarsest * scales.entry));
+    // The comparison that follows a formula's pass sees no less, however small most entries are.
+    const double compared = inquiry_.tolerance.is_of_formula()
+                                ? tolerances_of(DType::float32).absolute * scales.entry
+                                : 0;
+    const double flagged =
+        std::max({scales.threshold, compared, std::min(rounding, coarsest * scales.entry)});
     if (!inquiry_.resolution) return flagged;
     const double room = *inquiry_.resolution - resolution_of(inquiry_.allowance(leaf), claim, leaf);
     return room > 0 ? std::min(flagged, room * scales.entry / 2) : flagged;

@@ -155,6 +155,8 @@ class ReferenceCheck {
       return;
     report_.report.method +=
         std::string(", and so was its formula in ") + name(real_type(wide->prober));
+    wide->prober.draw_claim();
+    truth.draw_claim_like(wide->prober);
     const Tolerance formula(options_.rtol, type_);
     holds(
         wide->prober, truth,

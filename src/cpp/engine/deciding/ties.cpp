@@ -11,6 +11,11 @@ constexpr double largest_size = distance / 1000;
 
 constexpr Index tested_entries = 4;
 
+bool is_above_noise(Inquiry& inquiry, const Suspect& suspect) {
+  const Probe probe = inquiry.prober.probe(suspect.direction, suspect.size);
+  return probe.f.valid && std::abs(probe.residual()) > student(sigmas(), 4) * probe.spread();
+}
+
 // Their gaps stay as the step shrinks, and are large enough to explain the residual.
 bool lies_on_kinks(Inquiry& inquiry, const Suspect& steady) {
   constexpr double beyond_kinks = 1000;
@@ -69,7 +74,7 @@ std::vector<Bound> check_beside_ties(Inquiry& inquiry, const Region& region, Evi
     });
     beside = fast_path(inquiry, {region}, {.largest_size = largest_size});
     inquiry.is_sharp_beside_ties = beside.rest.empty();
-    if (beside.steady && !changed.empty())
+    if (beside.steady && !changed.empty() && is_above_noise(inquiry, *beside.steady))
       suspects = likely_entries(inquiry, *beside.steady, 2 * tested_entries);
   }
   prober.draw_claim();

@@ -59,9 +59,11 @@ double Tolerance::along(const ClaimedGradient& claim, const Direction& direction
 }
 
 double resolution_of(Allowance allowance, const ClaimedGradient& claim, std::size_t leaf) {
-  constexpr double margin = 1.1;  // an error of just the allowance cannot be proved
+  constexpr double outlier = 100;  // at most one entry in 10,000 is larger, in rms (Chebyshev)
+  constexpr double margin = 1.1;   // an error of just the allowance cannot be proved
   const double rms = claim.rms(leaf);
-  return rms > 0 ? margin * allowance.at(claim.survey(leaf).largest) / rms : 0;
+  return rms > 0 ? margin * allowance.at(std::min(claim.survey(leaf).largest, outlier * rms)) / rms
+                 : 0;
 }
 
 }  // namespace gradcheck

@@ -49,6 +49,7 @@ class Tolerance {
       : rtol_(rtol), written_for_(written_for) {}
 
   bool is_default() const { return !rtol_; }
+  bool is_of_formula() const { return is_default() && written_for_ != DType::float64; }
 
   // For an entry of this leaf; or for one as large, that was computed in another type, and keeps
   // of the other arrays only what `cancelled_in` would leave.

@@ -89,9 +89,12 @@ class Widening {
     return {real_, wide_, [&](std::size_t i) {
               const ClaimedGradient& truth = wide_.claim();
               const DType dtype = coarser(type_, real_.claim().dtype(i));
+              Allowance allowance = tolerance.entry(truth, i, dtype, wide_.claim().dtype(i));
+              // The formula has been held to its small entries, which a long chain of roundings
+              // blurs.
+              if (!is_half(dtype)) allowance.absolute += allowance.relative * truth.rms(i) / 2;
               // What the real pass leaves of terms that cancel is drawn anew at each point, unless
               // there is nothing else.
-              Allowance allowance = tolerance.entry(truth, i, dtype, wide_.claim().dtype(i));
               const double cancelled = Tolerance::cancelled(truth, dtype);
               if (truth.signal(i) < cancelled / 1000 && real_.claim().signal(i) < cancelled)
                 allowance.absolute = real_.claim().survey(i).largest;
@@ -102,7 +105,7 @@ class Widening {
   // False if the real f turns out to be another function.
   bool judge(Comparison& first, ReportBuilder& report) {
     for (const Bound& bound : first.bounds()) {
-      if (report.is_level(bound.leaf)) continue;
+      if (report.is_level(bound.leaf) || !report.is_earned(bound.leaf)) continue;
       report.loosen(bound);
       worst_ = std::max(worst_, bound.error);
     }
@@ -162,8 +165,7 @@ class Widening {
     };
     std::size_t seen = 0, kept = 0;
     for (std::size_t point = 0; point * wrong.size() < looks; ++point) {
-      // Where f is linear, only another upstream gradient rounds anew.
-      wide_.scale_upstream(1 + epsilon_of(DType::bfloat16) * (0.7 + static_cast<double>(point)));
+      wide_.scale_upstream(static_cast<int>(point));
       const Prober::Excursion there(wide_,
                                     wide_.centre_at(last_places(wide_), 2 * epsilon_of(type_)));
       for (std::size_t k = 0; there && k < wrong.size(); ++k) {

@@ -98,7 +98,11 @@ class JaxWidener(Widener):
             return residuals(upstream)
 
         def backward(residuals: Any, upstream: Any) -> Any:
-            return tuple(map(self._as, self._call(pull_back, residuals, upstream), types))
+            was_traced = self._has_x64 or not any(str(one) == "float64" for one in traced_types)
+            gradients = (partial(self._call, pull_back) if was_traced else pull_back)(
+                residuals, upstream
+            )
+            return tuple(map(self._as, gradients, types))
 
         run = jax.custom_vjp(lambda *arrays: self._run(function, *arrays))
         run.defvjp(partial(self._call, linearize), backward)

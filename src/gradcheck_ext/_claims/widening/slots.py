@@ -20,6 +20,10 @@ def _width(value: object) -> int:
     return getattr(getattr(value, "dtype", None), "itemsize", 0)
 
 
+def _is_tracer(value: object) -> bool:
+    return type(value).__name__.endswith("Tracer")  # JAX's, which is no number once it has escaped
+
+
 def _items(holder: Any, keys: Iterable[Any]) -> Iterator[Slot]:
     for key in list(islice(keys, _MOST_ITEMS)):
         yield partial(holder.__getitem__, key), partial(holder.__setitem__, key)
@@ -58,28 +62,35 @@ def _read(slot: Slot) -> Any:
         return slot[0]()
 
 
-def array_slots(*roots: object) -> list[Slot]:
-    """The attributes, items and variables that hold arrays, among those that `roots` lead to."""
-    slots, queue, seen = [], list(roots), set[int]()
-    for holder in islice(queue, _MOST_OBJECTS):
-        if id(holder) in seen or holder is None or _width(holder):
-            continue
-        seen.add(id(holder))
-        queue += _parts_of(holder)
-        for slot in _slots_of(holder):
-            queue.append(value := _read(slot))
-            slots += [slot] * bool(_width(value))
-    return slots
+class Holdings:
+    """The attributes, items and variables that hold arrays, and the lists, that `roots` lead to."""
 
+    def __init__(self, *roots: object) -> None:
+        self._slots, self._lists = list[Slot](), list[list[Any]]()
+        queue, seen = list(roots), set[int]()
+        for holder in islice(queue, _MOST_OBJECTS):
+            if id(holder) in seen or holder is None or _width(holder):
+                continue
+            seen.add(id(holder))
+            queue += _parts_of(holder)
+            self._lists += [holder] * (type(holder) is list)  # type: ignore[list-item]
+            for slot in _slots_of(holder):
+                queue.append(value := _read(slot))
+                self._slots += [slot] * bool(_width(value))
 
-def _put_back(slots: list[Slot], values: list[Any]) -> None:
-    for slot, value in zip(slots, values, strict=True):
-        if (now := _read(slot)) is not value and _width(now) > _width(value):
-            slot[1](value)
+    def __bool__(self) -> bool:
+        return bool(self._slots or self._lists)
 
+    def keep_narrow(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Calls the function, and then takes back the wider arrays and tracers that it has left."""
+        with Undo() as undo:
+            undo.push(self._put_back, list(map(_read, self._slots)), list(map(len, self._lists)))
+            return function(*args)
 
-def keeping_narrow(slots: list[Slot], function: Callable[..., Any], *args: Any) -> Any:
-    """Calls the function, and then takes back what it has replaced by a wider array."""
-    with Undo() as undo:
-        undo.push(_put_back, slots, list(map(_read, slots)))
-        return function(*args)
+    def _put_back(self, values: list[Any], lengths: list[int]) -> None:
+        for slot, value in zip(self._slots, values, strict=True):
+            now = _read(slot)
+            if now is not value and (_width(now) > _width(value) or _is_tracer(now)):
+                slot[1](value)
+        for items, length in zip(self._lists, lengths, strict=True):
+            items[length:] = [one for one in items[length:] if not _is_tracer(one)]
