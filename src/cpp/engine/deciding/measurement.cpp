@@ -38,6 +38,13 @@ Line Slope::line() {
     const double outputs = std::max({1., probe.f.outputs, reach_.outputs});
     probe.f.rounding = std::max({probe.f.rounding, reach_.valid ? reach_.rounding_at_x : 0,
                                  inquiry_->noise * std::sqrt(outputs)});
+    // Outputs that a step leaves where they were all lose their change. That adds up where the
+    // changes are aimed with the weights.
+    const bool is_coherent =
+        direction_.aim == Aim::claim || inquiry_->prober.upstream() == Upstream::biased;
+    if (is_coherent && reach_.valid && 2 * probe.f.outputs < reach_.outputs)
+      probe.f.rounding =
+          std::max(probe.f.rounding, reach_.rounding_at_x * std::sqrt(outputs) / sigmas());
     return probe.f;
   };
   const auto value = [this](double size, double multiple) {

@@ -36,6 +36,10 @@ class Test {
     }
     Measurement result = measurement_of(inquiry_, slope_);
     result.error = error_;
+    // A long secant that matches a wrong claim may have got there by way of other slopes.
+    if (estimate_.best.size > longest_step && can_follow_claim() && !result.level &&
+        result.earns_pass())
+      result.error += std::abs(claim_drift().mean);
     result.decision = decision();
     if (result.is_wrong()) result.doubt = doubt();
     if (!result.doubt.empty()) result.decision = Decision::undecided;
@@ -148,22 +152,32 @@ class Test {
   // as it differs from the secant.
   double claim_along_step() {
     if (!can_follow_claim() || (direction_.is_entry() && !needs_long_steps())) return 0;
-    const double size = estimate_.best.size;
+    // Where f hardly moves beyond its noise, that noise may be what f does between the points.
+    const auto [mean, furthest] = claim_drift();
+    if (!is_finite(mean)) return HUGE_VAL;
+    return error_ + (estimate_.has_signal() ? 1.5 * std::max(0., residual() > 0 ? mean : -mean)
+                                            : 2 * furthest);
+  }
+
+  // How the claimed slope changes from x: on average at the ends of the step, and at most.
+  struct Drift {
     double mean = 0, furthest = 0;
+  };
+  Drift claim_drift() {
+    const double size = estimate_.best.size;
+    Drift drift;
     for (double multiple : {1., -1., 0.41, -0.29}) {
       const bool is_end = std::abs(multiple) == 1;
       if (!is_end && estimate_.has_signal()) break;
       if (direction_.is_one_sided()) multiple += 1.5;
       const Prober::Excursion there(prober_, prober_.centre_at(direction_, size, multiple));
-      if (!there) return HUGE_VAL;
+      if (!there) return {HUGE_VAL, HUGE_VAL};
       const double change =
           there.gain_over_x(direction_.region) / multiple / (estimate_.best.distance / 2);
-      mean += is_end * change / 2;
-      furthest = std::max(furthest, std::abs(change));
+      drift.mean += is_end * change / 2;
+      drift.furthest = std::max(drift.furthest, std::abs(change));
     }
-    // Where f hardly moves beyond its noise, that noise may be what f does between the points.
-    return error_ + (estimate_.has_signal() ? 1.5 * std::max(0., residual() > 0 ? mean : -mean)
-                                            : 2 * furthest);
+    return drift;
   }
 
   bool needs_long_steps() const {
