@@ -12,6 +12,11 @@ constexpr double ordinary_roundings = 30;
 // The next step to try is this much smaller, to clear kinks, or larger, to rise above noise.
 constexpr double step_ratio = 64;
 
+// The largest error in one entry, in rms, that rounding may hide from this path. Beyond it, group
+// testing or a wider type is worth its cost; and for few entries a wider type always is.
+constexpr double coarsest_float64 = 0.02, coarsest_float32 = 0.05;
+constexpr Index cheap_to_widen = 1 << 18;
+
 constexpr int most_rounds = 6;
 
 // Raising a faint output's weight this far leaves the digits that the tolerance of float64 needs.
@@ -65,7 +70,10 @@ class Attempt {
     const bool is_float64 =
         prober_.inner_precision() == DType::float64 &&
         inquiry_.workspace().leaves()[leaf].variable->work.dtype == DType::float64;
-    const double coarsest = limits_.is_brief ? 0 : is_float64 ? 0.02 : 0.05;
+    const double before_widening = direction_.region.size() > cheap_to_widen ? coarsest_float64 : 0;
+    const double coarsest = limits_.is_brief ? before_widening
+                            : is_float64     ? coarsest_float64
+                                             : coarsest_float32;
     const double rounding =
         ordinary_roundings * std::hypot(residuals.rounding(), latest.claim.rounding / 8);
     // The comparison that follows a formula's pass sees no less, however small most entries are.
