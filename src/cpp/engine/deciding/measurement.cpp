@@ -27,9 +27,14 @@ Slope::Slope(Inquiry& inquiry, Direction direction, std::optional<double> first)
   }
   // An output that a step leaves where it was may have lost its change in rounding.
   if (prober.outputs().size() > 1 && type != DType::float64) {
-    reach_ = prober.sample(direction_, 16 * longest_step, direction_.is_one_sided() ? 1 : -1).f;
+    const double far = std::max(16., is_coherent() ? range_.greatest / 2 : 0) * longest_step;
+    reach_ = prober.sample(direction_, far, direction_.is_one_sided() ? 1 : -1).f;
   }
   estimate_ = estimate_slope(line(), range_);
+}
+
+bool Slope::is_coherent() const {
+  return direction_.aim == Aim::claim || inquiry_->prober.upstream() == Upstream::biased;
 }
 
 Line Slope::line() {
@@ -38,11 +43,8 @@ Line Slope::line() {
     const double outputs = std::max({1., probe.f.outputs, reach_.outputs});
     probe.f.rounding = std::max({probe.f.rounding, reach_.valid ? reach_.rounding_at_x : 0,
                                  inquiry_->noise * std::sqrt(outputs)});
-    // Outputs that a step leaves where they were all lose their change. That adds up where the
-    // changes are aimed with the weights.
-    const bool is_coherent =
-        direction_.aim == Aim::claim || inquiry_->prober.upstream() == Upstream::biased;
-    if (is_coherent && reach_.valid && 2 * probe.f.outputs < reach_.outputs)
+    // Outputs that a step leaves where they were all lose their change, and that may add up.
+    if (is_coherent() && reach_.valid && 2 * probe.f.outputs < reach_.outputs)
       probe.f.rounding =
           std::max(probe.f.rounding, reach_.rounding_at_x * std::sqrt(outputs) / sigmas());
     return probe.f;

@@ -30,6 +30,7 @@ class Slope {
 
   Line line();
   double blur() const;
+  bool is_coherent() const;  // whether the outputs move with the signs of their weights
 
   Inquiry* inquiry_;
   Direction direction_;
