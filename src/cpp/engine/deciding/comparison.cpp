@@ -51,8 +51,9 @@ Comparison::Comparison(Prober& subject, Prober& truth, const Allowances& allowan
                     margin * std::sqrt(sums.squares / sums.bb),
                     sums.squares < earning_share * earning_share * sums.bb});
     const bool has_signal = sums.bb > std::pow(allowance.absolute, 2) * trusted.survey(i).nonzero;
-    // Entries that are all alike, or share a sum, round alike.
-    const double shared = 2 * allowance.relative + allowance.absolute / (2 * rms);
+    // Entries that are alike or share a sum round alike, so a little of their error does not
+    // cancel.
+    const double shared = 2 * allowance.relative + allowance.absolute / (8 * rms);
     if (has_signal && trusted.survey(i).nonzero > 1 && std::abs(shared_factor(sums)) > shared)
       scaled_.push_back(i);
     if (sums.worst <= 1) continue;
