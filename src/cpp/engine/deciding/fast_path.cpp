@@ -44,7 +44,8 @@ class Attempt {
         const double flagged = std::min(flagged_above(residuals, leaf, scales),
                                         std::max(scales.threshold, earlier * size / sigmas()));
         if (!(residuals.largest() + residuals.rounding() <= flagged) || scales.claim == 0) continue;
-        const Bound bound = residuals.bound(inquiry_, leaf, scales, 2 * flagged);
+        const Bound bound =
+            residuals.bound(inquiry_, leaf, scales, 2 * flagged + residuals.rounding());
         // Several errors can cancel by chance, as likely as the residual is small.
         const bool is_sure = bound.earned && (residuals.upper_bound(risk) <= sigmas() * flagged ||
                                               is_only_rounding(residuals, leaf, scales));
