@@ -1,6 +1,6 @@
 """Checks all 82 million parameters of distilgpt2 in float32, and then finds a planted fault.
 
-Needs torch and transformers, downloads the model on first use, and takes about 2 GB of memory.
+Needs torch and transformers, downloads the model on first use, and takes about 6 GB of memory.
 """
 
 from torch import Tensor, nn

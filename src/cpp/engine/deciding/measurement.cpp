@@ -43,6 +43,11 @@ Line Slope::line() {
     const double outputs = std::max({1., probe.f.outputs, reach_.outputs});
     probe.f.rounding = std::max({probe.f.rounding, reach_.valid ? reach_.rounding_at_x : 0,
                                  inquiry_->noise * std::sqrt(outputs)});
+    // f rounds an entry at least once on its way, and a lone one may hide that by chance.
+    const DType type = inquiry_->prober.evaluation_type(direction_.region);
+    if (direction_.is_entry() && is_half(type))
+      probe.f.rounding =
+          std::max(probe.f.rounding, epsilon_of(type) / 4 * std::abs(probe.f.change) / size);
     // Outputs that a step leaves where they were all lose their change, and that may add up.
     if (is_coherent() && reach_.valid && 2 * probe.f.outputs < reach_.outputs)
       probe.f.rounding =

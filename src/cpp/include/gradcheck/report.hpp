@@ -9,8 +9,8 @@ namespace gradcheck {
 
 // fail: a measured derivative differs from the claim by more than its error bar and the claim's
 //   own rounding. At a kink, any valid subgradient is right.
-// pass: the gradient as a whole agrees, no entry is wrong by more than the resolution, and a zero
-//   gradient would not have passed unless the true one is zero.
+// pass: every array agrees to within the error bound, and none would have passed zeroed, negated,
+//   halved or doubled, unless that is right too.
 // inconclusive: anything else; the report gives the reason.
 enum class Status { pass, fail, inconclusive };
 
