@@ -30,8 +30,12 @@ bool is_constant(Inquiry& inquiry, const Region& region) {
   const auto wavers_by = [&] {
     if (is_half(type) || known) return known.value_or(0);
     const double epsilon = epsilon_of(inquiry.tolerance.rounding_type(inquiry.claim(), first));
-    const double minute =
-        prober.sample(direction, 64 * std::min(epsilon, double{FLT_EPSILON}), 1).f.swing;
+    double minute = 0;  // any one such step may be rounded away
+    for (double places : {64, 256, 1024, 4096}) {
+      if (minute == 0)
+        minute =
+            prober.sample(direction, places * std::min(epsilon, double{FLT_EPSILON}), 1).f.swing;
+    }
     const double most = std::sqrt(epsilon) * std::max(1., prober.output_norm());
     return *(known =
                  wavering * std::max(std::min(minute, most), DBL_EPSILON * prober.output_norm()));
