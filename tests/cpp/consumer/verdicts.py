@@ -1,8 +1,12 @@
 """Prints the reports that verdicts.cpp prints, to the letter."""
 
+from functools import partial
+
 import numpy as np
 
 import gradcheck_ext as gx
+
+check = partial(gx.check, widen=False)  # as C++ is checked
 
 
 def times_slope(x, u):
@@ -24,12 +28,12 @@ def print_reports(dtype, seed):
     wrong = right.copy()
     wrong[7, 3] += 1
 
-    print(gx.check(loss, matrix, right, seed=seed))
-    print(gx.check(loss, matrix, wrong, seed=seed))
-    print(gx.check(loss, matrix, wrong, rows={2, 7}, seed=seed))
-    print(gx.check(loss, matrix, wrong, policy=gx.Sample(20), seed=seed))
-    print(gx.check(cubes, matrix.ravel(), vjp=times_slope, seed=seed))
-    print(gx.check(cubes, matrix.ravel(), right.ravel(), reduce="mean", seed=seed))
+    print(check(loss, matrix, right, seed=seed))
+    print(check(loss, matrix, wrong, seed=seed))
+    print(check(loss, matrix, wrong, rows={2, 7}, seed=seed))
+    print(check(loss, matrix, wrong, policy=gx.Sample(20), seed=seed))
+    print(check(cubes, matrix.ravel(), vjp=times_slope, seed=seed))
+    print(check(cubes, matrix.ravel(), right.ravel(), reduce="mean", seed=seed))
     print(gx.checkgrad(lambda _: loss(matrix), [0, 1], matrix, right, "W", seed, {9, 1, 4}))
 
 

@@ -12,8 +12,11 @@ constexpr double largest_size = distance / 1000;
 constexpr Index tested_entries = 4;
 
 bool is_above_noise(Inquiry& inquiry, const Suspect& suspect) {
-  const Probe probe = inquiry.prober.probe(suspect.direction, suspect.size);
-  return probe.f.valid && std::abs(probe.residual()) > student(sigmas(), 4) * probe.spread();
+  const auto stands_out = [&](double share) {
+    const Probe probe = inquiry.prober.probe(suspect.direction, share * suspect.size);
+    return probe.f.valid && std::abs(probe.residual()) > student(sigmas(), 4) * probe.spread();
+  };
+  return stands_out(1) && stands_out(0.73) && stands_out(0.41);  // one may be smooth by chance
 }
 
 // Their gaps stay as the step shrinks, and are large enough to explain the residual.
