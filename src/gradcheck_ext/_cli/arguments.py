@@ -1,12 +1,15 @@
-"""The command's options."""
+"""What the subcommands' options have in common."""
 
 import argparse
 import os
 import re
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
 
 from .._core import __file__ as core_file
 from .._problem import Exhaustive, Largest, Policy, Sample, Sweep
+
+AddParser = Callable[..., argparse.ArgumentParser]
 
 
 class Source(NamedTuple):
@@ -64,39 +67,21 @@ class _CMakeDir(argparse.Action):
         parser.exit()
 
 
-def parser() -> argparse.ArgumentParser:
+def root_parser() -> argparse.ArgumentParser:
     root = _Parser(prog="gradcheck-ext", description="Checks hand-written gradients.")
     root.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     root.add_argument(
         "--cmake-dir", action=_CMakeDir, nargs=0, help="print CMake's gradcheck_DIR and exit"
     )
-    check = root.add_subparsers(dest="command", required=True).add_parser(
-        "check",
-        help="check a saved gradient against a loss",
-        description="Checks a saved gradient against a loss. The inputs are never written.",
-        epilog="Exits with 0 for a pass, 1 for a failure, 2 for bad usage and 3 for inconclusive.",
+    return root
+
+
+def add_common_options(command: argparse.ArgumentParser) -> None:
+    command.epilog = (
+        "Exits with 0 for a pass, 1 for a failure, 2 for bad usage and 3 for inconclusive."
     )
-    add = check.add_argument
-    add("loss", help="model.py:function, module:function or library.so:symbol")
-    for option, required, text in (
-        ("--params", True, "the tables: .npy, .npz or .safetensors"),
-        ("--grad", True, "their gradients; a sparse one is two arrays, ids and values"),
-        ("--rows", False, "check only these rows: text with one id to a line, or an array file"),
-        ("--cols", False, "check only these columns, given in the same way"),
-    ):
-        add(
-            option,
-            action="append",
-            default=[],
-            type=Source.parse,
-            required=required,
-            metavar="[NAME=]FILE",
-            help=text,
-        )
+    add = command.add_argument
     add("--json", metavar="FILE", help="also write the report as JSON; - for standard output")
-    add("--scheduler", metavar="ADDRESS", help="evaluate the loss on this Dask cluster")
-    add("--policy", type=policy, help="sweep (the default), sample:N, largest:N or exhaustive")
-    add("--reduce", choices=["mean", "sum"], help="the loss returns one value for each example")
     add("--rtol", type=float, help="the gradient's allowed relative error")
     add("--resolution", type=float, help="reach this resolution, or be inconclusive")
     add("--no-widen", dest="widen", action="store_false", help="never call f in a wider type")
@@ -105,4 +90,9 @@ def parser() -> argparse.ArgumentParser:
     add("--max-memory", type=byte_count, metavar="SIZE", help="hold no more than this, as in 256MB")
     add("--progress", action=argparse.BooleanOptionalAction, help="always or never show a bar")
     add("--traceback", action="store_true", help="show where an error came from")
-    return root
+
+
+def common_keywords(options: argparse.Namespace) -> dict[str, Any]:
+    """Those options, as keywords of `check`."""
+    names = ("rtol", "resolution", "widen", "seed", "max_evals", "max_memory", "progress")
+    return {name: getattr(options, name) for name in names}
