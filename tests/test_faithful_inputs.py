@@ -144,3 +144,13 @@ def test_jax_weak_types_are_kept():
     x = jnp.full(3, 0.5), jnp.asarray(2.0)
     assert gx.check(f, x, (2 * jnp.cos(x[0]), jnp.sin(x[0]).sum()))
     assert seen == {True}
+
+
+def test_a_claim_meets_windows_that_overlap(rng):
+    x = np.lib.stride_tricks.sliding_window_view(rng.normal(size=12), 4)[::2]
+
+    def as_if_dense(x):
+        return np.cos(np.lib.stride_tricks.as_strided(x, x.shape, (32, 8)))
+
+    assert gx.check(lambda x: np.sin(x).sum(), x, np.cos)
+    assert gx.check(lambda x: np.sin(x).sum(), x, as_if_dense).status == "fail"

@@ -190,3 +190,11 @@ def test_the_callers_tolerances_count():
 def test_an_unknown_mode_is_refused():
     with pytest.raises(ValueError, match="modes is"):
         check_grads(jnp.sin, (1.0,), 1, ["reverse"])
+
+
+def test_arrays_that_f_donates_are_not_the_callers():
+    x, counts = jnp.linspace(0, 1, 8), jnp.arange(8)
+    step = jax.jit(lambda p: (jnp.sin(p[0]) * p[1], p[1] + 1), donate_argnums=0)
+    assert gx.check(step, (x, counts))
+    check_grads(jax.jit(jnp.sin, donate_argnums=0), (x,), 1)
+    assert not x.is_deleted() and not counts.is_deleted()

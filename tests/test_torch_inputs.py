@@ -113,3 +113,36 @@ def test_a_cache_outside_a_module_is_never_stale():
         with torch.no_grad():
             x += 0.1
         assert f(x) == x.sin().sum()
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("view", "misread"),
+    [
+        (lambda a: a[:12].unfold(0, 4, 2), lambda x: x.as_strided(x.shape, (4, 1))),
+        (lambda a: a[:4].expand(5, 4), lambda x: x.as_strided(x.shape, (4, 1))),
+        (lambda a: a.view(-1, 256)[3:], lambda x: x.as_strided(x.shape, x.stride(), 0)),
+    ],
+)
+def test_overlaps_and_the_offset_of_a_large_view_reach_the_backward_pass(view, misread, dtype):
+    x = view(normal(303 * 256, dtype=dtype).detach())
+    right = function(saving, lambda ctx, u: u * ctx.saved_tensors[0].cos())
+    wrong = function(saving, lambda ctx, u: u * misread(ctx.saved_tensors[0]).cos())
+    assert gx.check(right, x)
+    assert gx.check(wrong, x).status == "fail"
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1.1, "fail")])
+def test_an_op_that_marks_its_input_dirty(factor, status, dtype, inplace):
+    def forward(ctx, x):
+        ctx.mark_dirty(x.exp_())
+        ctx.save_for_backward(x)
+        return x
+
+    x = normal(6, 5, dtype=dtype)
+    before = x.detach().clone()
+    op = function(forward, lambda ctx, u: factor * u * ctx.saved_tensors[0])
+    assert gx.check(op, x, inplace=inplace).status == status
+    assert torch.equal(x, before)

@@ -243,3 +243,9 @@ def test_examples():
 def test_bad_arguments(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         check_module(**{"module": network(), "loss": mean_square, **arguments})
+
+
+def test_a_model_that_is_compiled_whole():
+    layers = nn.Sequential(nn.Embedding(20, 4, padding_idx=5), nn.Linear(4, 3))
+    model = torch.compile(layers, backend="aot_eager", fullgraph=True)
+    assert check_module(model, lambda model: model(IDS).tanh().sum())

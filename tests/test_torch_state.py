@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint  # noqa: E402
 from torch_layers import function  # noqa: E402
 
 import gradcheck_ext as gx  # noqa: E402
-from gradcheck_ext.torch import check_module  # noqa: E402
+from gradcheck_ext.torch import check_module, gradcheck  # noqa: E402
 
 X = torch.randn(4, 8, generator=torch.Generator().manual_seed(0))
 IDS = torch.tensor([3, 17, 90_000])
@@ -126,7 +126,7 @@ def test_a_backward_that_takes_the_optimizer_step(keywords):
     model = nn.Embedding(100_000, 8)
     lookup = stepping(model.weight, lambda u: model.weight.data.index_add_(0, IDS, -u / 20))
     report = leaves_alone(model, lambda m: lookup(m.weight).sin().sum(), **keywords)
-    assert report.status == "inconclusive" and "changes module.weight itself" in report.reason
+    assert report.status == "inconclusive" and "changes weight itself" in report.reason
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_a_step_that_cannot_be_undone_is_an_error(keywords):
     model = nn.Embedding.from_pretrained(torch.ones(2**21 + 1, 8), freeze=False)
     lookup = stepping(model.weight, lambda u: model.weight.data.index_add_(0, IDS, -u / 20))
     assert leaves_alone(model, lambda m: lookup(m.weight).sum()).status == "inconclusive"
-    with pytest.raises(RuntimeError, match=r"module\.weight is too large .* stay changed"):
+    with pytest.raises(RuntimeError, match=r"weight is too large .* stay changed"):
         check_module(model, lambda m: lookup(m.weight).sum(), **keywords)
 
 
@@ -218,3 +218,112 @@ def test_threads_that_check_other_arrays_do_not_wait():
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_real_signals_at_random_moments_change_nothing(name):
     assert interrupt(name, signals=100) == (0, 0)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_storage_can_still_be_resized(inplace):
+    x, out = torch.randn(5, dtype=torch.float64), torch.empty(5, dtype=torch.float64)
+    assert gx.check(lambda x: out.copy_(x.sin()), x, vjp=lambda x, u: u * x.cos(), inplace=inplace)
+    assert x.untyped_storage().resizable() and out.untyped_storage().resizable()
+
+
+def test_memory_that_the_engine_writes_to_cannot_be_freed_under_it():
+    x = torch.randn(100_000, dtype=torch.float64)
+    before = x.clone()
+    with pytest.raises(RuntimeError, match="not resizable"):
+        gx.check(lambda x: x.untyped_storage().resize_(0), x, inplace=True)
+    assert torch.equal(x, before) and x.untyped_storage().resizable()
+
+
+def test_a_buffer_that_forward_resizes():
+    model = nn.Linear(8, 3)
+    model.least = nn.Buffer(torch.empty(0))
+
+    def loss(model):
+        model.least.resize_(8).copy_(X.amin(0))
+        return model(X).sin()
+
+    assert leaves_alone(model, loss)
+    assert model.least.shape == (0,)
+    loss(model)
+
+
+class Layers:
+    def __init__(self):
+        self.layers = [SimpleNamespace(keys=None)]
+
+
+class Slotted:
+    __slots__ = ("count", "total")
+
+    def __init__(self):
+        self.count, self.total = 1, torch.ones(())
+
+
+def test_objects_that_start_empty_or_have_slots():
+    model = nn.Linear(8, 3)
+    model.cache, model.tally = Layers(), Slotted()
+
+    def loss(model):
+        layer = model.cache.layers[0]
+        layer.keys = model(X) if layer.keys is None else torch.cat([layer.keys, model(X)])
+        model.tally.count += 1
+        return layer.keys.sin().sum() * model.tally.total.add_(1).item() * model.tally.count
+
+    assert leaves_alone(model, loss, [model.tally.total])
+    assert model.cache.layers[0].keys is None and model.tally.count == 1
+
+
+def test_an_object_that_other_threads_use_is_not_set_back():
+    model = nn.Linear(8, 3)
+    model.log = SimpleNamespace(lock=threading.Lock(), lines=[])
+    report = check_module(model, lambda model: model.log.lines.append(1) or model(X).sin())
+    assert report and len(model.log.lines) == report.evaluations
+
+
+def test_a_cache_that_joins_the_graph_a_sparse_buffer_and_a_new_hook():
+    model = nn.Linear(8, 3)
+    model.cache, model.mix = torch.zeros(4, 3), nn.Buffer(torch.eye(4).to_sparse())
+
+    def loss(model):
+        model.weight.register_hook(lambda gradient: gradient)
+        model.cache[:] = model(X)
+        return model.mix.mul_(0.5).to_dense() @ model.cache.sin()
+
+    assert check_module(model, loss)
+    assert model.cache.grad_fn is None and not model.cache.any()
+    assert torch.equal(model.mix.to_dense(), torch.eye(4)) and not model.weight._backward_hooks
+
+
+def test_a_backward_pass_inside_another_fills_no_grad_of_the_callers():
+    layer = nn.Linear(8, 3)
+    layer.bias.grad = before = torch.ones(3)
+    assert gx.check(lambda x: checkpoint(layer, x, use_reentrant=True), X)
+    assert layer.weight.grad is None and layer.bias.grad is before and before.eq(1).all()
+
+
+def test_an_attribute_of_x_that_the_backward_pass_fills():
+    class Sin(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, w):
+            ctx.w = w
+            return w.sin()
+
+        @staticmethod
+        def backward(ctx, u):
+            ctx.w.main_grad.add_(u * ctx.w.cos())
+            return u * ctx.w.cos()
+
+    w = nn.Parameter(torch.randn(4, dtype=torch.float64))
+    w.main_grad = torch.zeros(4)
+    assert gx.check(Sin.apply, w) and not w.main_grad.any()
+
+
+def test_the_drop_in_when_func_rebinds_its_input():
+    w = nn.Parameter(torch.randn(3, 8, dtype=torch.float64))
+
+    def f(w):
+        w.data = w.data.clamp(-9, 9)
+        return (X.double() @ w.T).tanh()
+
+    assert gradcheck(f, (w,))

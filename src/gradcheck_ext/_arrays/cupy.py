@@ -36,11 +36,13 @@ class Cupy(Framework):
     def writer(self, work: Values, leaf: Any) -> Callable[[], object] | None:
         return None if isinstance(work, DeviceArray) else partial(self.upload, leaf, work)
 
-    def upload(self, leaf: Any, values: Array) -> None:
+    def upload(self, leaf: Any, values: Any) -> None:
         with leaf.device:
-            packed = leaf.copy(order="C")  # set() takes no strided array
-            packed.set(np.asarray(values, order="C"))
-            leaf[...] = packed
+            if isinstance(values, np.ndarray):
+                packed = leaf.copy(order="C")  # set() takes no strided array
+                packed.set(np.asarray(values, order="C"))
+                values = packed
+            leaf[...] = values
 
     def bits(self, leaf: Any) -> Any:
         return leaf[..., None].view(f"i{math.gcd(leaf.itemsize, 8)}")

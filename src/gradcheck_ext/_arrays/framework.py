@@ -13,6 +13,7 @@ import numpy as np
 
 from .._core import Undo, cuda
 from .host import Array, DType, Indices, is_inexact, is_vector
+from .strides import Strides, shared_like, shares_entries, strided_zeros
 
 
 class Framework:
@@ -47,16 +48,11 @@ class Framework:
 
     # Making what f and the claim are handed
 
-    def scratch(self, x: Array, strides: tuple[int, ...] | None, dtype: DType) -> Array:
+    def scratch(self, x: Array, strides: Strides | None, dtype: DType, leaf: Any) -> Array:
         """Memory for the copy of `x` that is perturbed: dense, or with these strides in entries."""
         if strides is None or type(x) not in (np.ndarray, np.memmap):
             return np.empty_like(x, dtype, subok=not isinstance(x, np.memmap))
-        reaches = [(extent - 1) * stride for extent, stride in zip(x.shape, strides, strict=True)]
-        memory = np.zeros(sum(map(abs, reaches)) + 1, dtype)
-        first = -sum(reach for reach in reaches if reach < 0)
-        return np.lib.stride_tricks.as_strided(
-            memory[first:], x.shape, [stride * dtype.itemsize for stride in strides]
-        )
+        return strided_zeros(x.shape, strides, dtype)
 
     def empty(self, shape: tuple[int, ...], dtype: DType, scatter: bool) -> Array:
         """Memory for an upstream gradient; with `scatter` not C-contiguous, as is common."""
@@ -68,14 +64,18 @@ class Framework:
 
     def lender(self, work: "Values", leaf: Any) -> Callable[[], object] | None:
         """What turns `work` into something like `leaf` before each call; None if it is that."""
-        if isinstance(leaf, np.ndarray):
-            return None
         assert isinstance(work, np.ndarray)
+        if isinstance(leaf, np.ndarray):
+            if leaf.flags.forc or any(stride % leaf.itemsize for stride in leaf.strides):
+                return None
+            strides = tuple(stride // leaf.itemsize for stride in leaf.strides)
+            is_shared = shares_entries(leaf.shape, strides)
+            return partial(shared_like, work, strides) if is_shared else None
         return (lambda: work[()]) if isinstance(leaf, np.generic) else work.tolist
 
     def like(self, values: "Values", leaf: Any) -> Any:
         """New values, such as an upstream gradient, as the same kind of thing as `leaf`."""
-        lend = self.lender(values, leaf)
+        lend = None if isinstance(leaf, np.ndarray) else self.lender(values, leaf)
         return lend() if lend else values
 
     # Writing to the caller's arrays
@@ -99,8 +99,20 @@ class Framework:
             return None
         return np.asarray(leaf)[..., None].view(f"i{math.gcd(leaf.itemsize, 8)}")
 
+    def place(self, leaf: Any) -> "Values":
+        """Where its memory lies; empty if it has none that could be written."""
+        bits = self.bits(leaf)
+        return np.empty(0) if bits is None else self.on_device(bits) or bits
+
+    def equal(self, a: Any, b: Any) -> bool:
+        return not (a != b).any()
+
     def copy(self, leaf: Any) -> Any:
         return leaf.copy(order="K")
+
+    def is_gone(self, leaf: Any) -> bool:
+        """Whether f has used it up."""
+        return False
 
     # Memory outside the host's
 

@@ -13,6 +13,7 @@ from jax._src.config import enable_x64
 from .._core import address, cuda
 from .framework import DeviceArray, Framework, Values
 from .host import Array, DType, is_inexact
+from .strides import Strides
 
 _ALIGNMENT = 64  # of memory that XLA uses where it lies
 _SMALL = 1 << 15  # bytes
@@ -55,7 +56,7 @@ class Jax(Framework):
     def stored(self, gradient: jax.Array) -> None:
         return None
 
-    def scratch(self, x: Array, strides: tuple[int, ...] | None, dtype: DType) -> Array:
+    def scratch(self, x: Array, strides: Strides | None, dtype: DType, leaf: Any) -> Array:
         return self.empty(x.shape, dtype, scatter=False)
 
     def empty(self, shape: tuple[int, ...], dtype: DType, scatter: bool) -> Array:
@@ -72,6 +73,12 @@ class Jax(Framework):
 
     def like(self, values: Values, leaf: jax.Array) -> Any:
         return values.native if isinstance(values, DeviceArray) else _put(values)
+
+    def copy(self, leaf: jax.Array) -> jax.Array:
+        return leaf.copy()
+
+    def is_gone(self, leaf: jax.Array) -> bool:
+        return leaf.is_deleted()  # it was donated
 
     def on_device(self, leaf: Any) -> DeviceArray | None:
         if isinstance(leaf, jax.core.Tracer) or not (

@@ -11,7 +11,7 @@ from torch import Tensor
 from .._core import Undo, address
 from .framework import DeviceArray, Framework, Values
 from .host import BFLOAT16_BITS, Array, DType
-from .strides import span, with_gaps
+from .strides import Strides, room_for, shared_like, shares_entries, span, strided_zeros, with_gaps
 
 _CHECKABLE: dict[torch.dtype, DType] = {
     torch.float64: np.dtype(np.float64),
@@ -24,7 +24,6 @@ _CHECKABLE: dict[torch.dtype, DType] = {
 TORCH_DTYPES = {ours: theirs for theirs, ours in _CHECKABLE.items()}
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
-_SMALL = 1 << 16  # entries that cost nothing to copy
 _FAR = 1 << 30  # a version that training does not reach
 _checks = count()
 
@@ -37,10 +36,15 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor if tensor.layout is torch.strided else tensor.to_dense()
 
 
+def _offset_like(tensor: Tensor) -> int:
+    """A small one, that is zero only if its own is and that aligns a copy as it is aligned."""
+    return min(int(tensor.storage_offset()), 64 + int(tensor.storage_offset()) % 64)
+
+
 def clone_like(values: Tensor, like: Tensor) -> Tensor:
     """A copy with the device, class and attributes of `like`, and the gaps that `clone` closes."""
-    strides = with_gaps(like.shape, like.stride(), room=max(4 * like.numel(), _SMALL))
-    offset = min(like.storage_offset(), 64 + like.storage_offset() % 64)  # aligned as it was
+    strides = with_gaps(like.shape, like.stride(), room_for(like.numel()))
+    offset = _offset_like(like)
     if strides is None:
         copy = values.to(like.device, copy=True)
     else:
@@ -77,6 +81,77 @@ def _wrap(array: Values) -> Tensor:
     return torch.from_numpy(array)
 
 
+def _as_it_lies(array: Values) -> Tensor:
+    """The same, with the storage that lies around it if `strided_zeros` has made it."""
+    vector = getattr(array, "base", None)
+    if not (isinstance(vector, np.ndarray) and vector.ndim == 1 and vector.dtype == array.dtype):
+        return _wrap(array)
+    strides = [stride // array.itemsize for stride in array.strides]
+    offset = (address(array) - address(vector)) // array.itemsize
+    return _wrap(vector).as_strided(array.shape, strides, offset).detach()
+
+
+def _is_wrapper(tensor: Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def _has_memory(tensor: Tensor) -> bool:
+    """Whether its values lie in its storage as its strides say, up to their signs."""
+    if tensor.layout is not torch.strided or _is_wrapper(tensor) or tensor._is_zerotensor():
+        return False
+    return tensor.untyped_storage().nbytes() > 0 or tensor.numel() == 0
+
+
+def _plain_copy(tensor: Tensor) -> Tensor:
+    if _is_wrapper(tensor) or tensor.is_meta:
+        raise TypeError(
+            f"the values of a {type(tensor).__name__} on {tensor.device} cannot be reached; pass a "
+            "plain tensor, and wrap it inside f"
+        )
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
+    return dense(tensor.detach()).to("cpu", copy=True).resolve_conj().resolve_neg()
+
+
+class _Memory:
+    """Shows a tensor to NumPy. After `Tensor.numpy`, its storage could never be resized again."""
+
+    __slots__ = ("__array_interface__", "storage")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.storage, size = tensor.untyped_storage(), tensor.itemsize
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "typestr": f"|V{size}",
+            "shape": tuple(tensor.shape),
+            "strides": None
+            if tensor.is_contiguous()
+            else tuple([size * k for k in tensor.stride()]),
+        }
+
+
+def _pin(tensor: Tensor, undo: Undo) -> None:
+    """Forbids resizing for now, since the engine writes to the memory that the tensor has."""
+    storage: Any = tensor.untyped_storage()
+    if not storage.resizable():
+        return
+    if not hasattr(storage, "_swap_data_ptr_"):  # an older PyTorch can forbid it only for good
+        tensor.new_empty(0, dtype=torch.uint8).set_(storage).numpy()
+        return
+    place = storage.data_ptr(), tensor.device, storage.nbytes()
+    undo.push(_unpin, storage)
+    storage._owner = torch._C._construct_storage_from_data_pointer(*place)
+    storage._swap_data_ptr_(storage._owner)
+
+
+def _unpin(storage: Any) -> None:
+    if hasattr(storage, "_owner"):
+        if storage._owner.resizable():
+            storage._swap_data_ptr_(storage._owner)
+        del storage._owner
+
+
 def _announce(tensor: Tensor) -> None:
     """Tells the caches that are keyed on a tensor of a write that PyTorch did not make."""
     torch.autograd.graph.increment_version(tensor)
@@ -98,10 +173,12 @@ class Torch(Framework):
                 f"tensors of {leaf.dtype} cannot be checked; use float64, float32, float16, "
                 "bfloat16, complex128 or complex64"
             )
-        if leaf.dtype is torch.bfloat16:
-            bits = dense(leaf.detach()).resolve_neg().view(torch.int16)
-            return bits.numpy(force=True).view(BFLOAT16_BITS)
-        return self.download(leaf)
+        if not (leaf.is_cpu and _has_memory(leaf)) or leaf.is_conj() or leaf.is_neg():
+            leaf = _plain_copy(leaf)
+        dtype = _CHECKABLE[leaf.dtype]
+        return (
+            np.asarray(_Memory(leaf)).view(dtype) if leaf.numel() else np.empty(leaf.shape, dtype)
+        )
 
     def input_view(self, leaf: Tensor) -> Array | None:
         if leaf.layout is torch.strided:
@@ -114,26 +191,38 @@ class Torch(Framework):
         return None
 
     def download(self, leaf: Tensor) -> Array:
-        return (leaf if leaf.layout is torch.strided else dense(leaf.detach())).numpy(force=True)
+        return _plain_copy(leaf).numpy(force=True)
 
     def stored(self, gradient: Tensor) -> tuple[Sequence[Array], object] | None:
         if not gradient.is_sparse or gradient.sparse_dim() == 0:
             return None
         return tuple(gradient._indices().numpy(force=True)), gradient._values()
 
+    def scratch(self, x: Array, strides: Strides | None, dtype: DType, leaf: Tensor) -> Array:
+        if not (leaf.is_cpu and leaf.storage_offset()):
+            return super().scratch(x, strides, dtype, leaf)
+        strides = (
+            strides
+            or with_gaps(x.shape, leaf.stride(), room=0)
+            or torch.empty(x.shape, device="meta").stride()
+        )
+        return strided_zeros(x.shape, strides, dtype, _offset_like(leaf))
+
     def lender(self, work: Values, leaf: Tensor) -> Callable[[], Tensor]:
         # An inference tensor would have no version to raise.
         with torch._C._InferenceMode(False):
-            memory = _wrap(work)
+            memory = _as_it_lies(work) if leaf.storage_offset() else _wrap(work)
         has_gaps = not leaf.is_contiguous() and memory.stride() != leaf.stride()
-        has_offset = leaf.storage_offset() != 0 and leaf.numel() <= _SMALL
-        is_moved = has_offset or (not leaf.is_cpu and (memory.is_cpu or has_gaps))
+        is_shared = has_gaps and leaf.is_cpu and shares_entries(leaf.shape, leaf.stride())
+        is_moved = not leaf.is_cpu and (memory.is_cpu or has_gaps or leaf.storage_offset() != 0)
         kind, requires_grad, attributes = type(leaf), leaf.requires_grad, vars(leaf)
 
         def lend() -> Tensor:
             _announce(memory)
             # A new object each time, so that f may reshape it and a claim may fill its .grad.
             tensor = clone_like(memory, leaf) if is_moved else memory.detach()
+            if is_shared and isinstance(work, np.ndarray):
+                tensor = _as_it_lies(shared_like(work, leaf.stride())).detach()
             if kind is not Tensor:  # such as a Parameter
                 tensor = Tensor._make_subclass(kind, tensor)
             if attributes:
@@ -161,8 +250,10 @@ class Torch(Framework):
 
         return write
 
-    def upload(self, leaf: Tensor, values: Array) -> None:
-        leaf.detach().copy_(_wrap(values))  # it shares the version counter, so autograd notices
+    def upload(self, leaf: Tensor, values: Array | Tensor) -> None:
+        source = values if isinstance(values, Tensor) else _wrap(values)
+        with torch._C._InferenceMode(leaf.is_inference()):
+            leaf.detach().copy_(source)  # it shares the version counter, so autograd notices
 
     def borrow(self, leaves: Sequence[Tensor], undo: Undo) -> None:
         # The values come back bit for bit, so a graph that the caller holds stays usable.
@@ -173,16 +264,26 @@ class Torch(Framework):
         for tensor in tensors:
             if not tensor.requires_grad:
                 undo.push(tensor.requires_grad_, False)
+        for leaf in leaves:
+            if leaf.is_cpu and is_inexact(leaf) and _has_memory(leaf):
+                _pin(leaf, undo)
 
     def bits(self, leaf: Tensor) -> Any:
-        is_wrapper = type(leaf).__torch_dispatch__ is not Tensor.__torch_dispatch__
-        if leaf.layout is not torch.strided or is_wrapper or leaf.is_quantized or leaf.is_meta:
+        if leaf.is_quantized or leaf.is_meta or not _has_memory(leaf):
             return None
         memory = leaf.data  # it has a version counter of its own
         memory = memory.conj() if memory.is_conj() else memory
         memory = torch._neg_view(memory) if memory.is_neg() else memory
-        bits = memory.unsqueeze(-1).view(_INTEGERS[min(leaf.itemsize, 8)])
-        return bits.numpy(force=True) if bits.is_cpu else bits
+        return memory.unsqueeze(-1).view(_INTEGERS[min(leaf.itemsize, 8)])
+
+    def equal(self, a: Tensor, b: Tensor) -> bool:
+        return torch.equal(a, b)
+
+    def place(self, leaf: Tensor) -> Values:
+        bits = self.bits(leaf)
+        if bits is None or not bits.numel():
+            return np.empty(0)
+        return np.asarray(_Memory(bits)) if bits.is_cpu else self.on_device(bits)  # type: ignore[return-value]
 
     def copy(self, leaf: Tensor) -> Tensor:
         with torch._C._InferenceMode(False):  # autograd may have to save it

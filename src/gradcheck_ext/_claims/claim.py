@@ -24,6 +24,10 @@ class Undecidable(BaseException):
     """Ends the check as inconclusive, for this reason. No handler of the errors of f catches it."""
 
 
+class Restart(BaseException):
+    """The claim has learnt how f must be called, from a call that may have spoilt x."""
+
+
 class Dispatcher(Protocol):
     """Evaluates f elsewhere, at points that the engine has encoded."""
 

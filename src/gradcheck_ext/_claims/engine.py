@@ -10,7 +10,7 @@ from .._core import Finding, Problem, Undo
 from .._core import Report as Result
 from .._problem import Overwritten
 from .._report import Report
-from .claim import Claim, Undecidable
+from .claim import Claim, Restart, Undecidable
 
 T = TypeVar("T")
 
@@ -44,6 +44,9 @@ def examine(claim: Claim, job: Callable[[Problem, Claim], Result]) -> Report:
     function, extra_calls = claim.function, claim.function.guard.extra_calls
     try:
         result = run(claim, job)
+    except Restart:
+        report = examine(claim, job)
+        return report.replace(evaluations=report.evaluations + 1)
     except Undecidable as end:  # it comes in the first backward pass
         return Report.unmeasured(reason=str(end), evaluations=function.calls_per_evaluation)
     if function.examples:

@@ -14,10 +14,13 @@ class Constants:
         self.notes: list[str] = []
         self._arrays: dict[int, tuple[str, Any]] = {}  # by id, so that tied ones stay tied
         self._saved: list[Saved] = []
+        self._immutable: dict[int, Any] = {}  # by number; f cannot write them, but can donate them
         for number in numbers:
             leaf, name = tree.leaves[number], label("x", tree.paths[number])
             if is_writable(framework_of(leaf).bits(leaf)):
                 self._arrays.setdefault(id(leaf), (name, leaf))
+            elif framework_of(leaf).name == "JAX":
+                self._immutable[number] = leaf
             elif _hides_floats(leaf):
                 self.notes.append(
                     f"{name} is a {type(leaf).__name__}, whose arrays were not checked; hold them "
@@ -38,6 +41,14 @@ class Constants:
             copies[key] = mapped[1] if mapped else framework.copy(leaf)
             self._saved.append(Saved(name, framework.bits(copies[key]), 0, framework.bits(leaf)))
         return [copies.get(id(leaf), leaf) for leaf in leaves] if copies else leaves
+
+    def lend(self, leaves: list[Any]) -> None:
+        """Puts what f can have into the leaves that it is about to get."""
+        self.refresh()
+        for number, leaf in self._immutable.items():
+            framework = framework_of(leaf)
+            if leaves[number] is leaf or framework.is_gone(leaves[number]):
+                leaves[number] = framework.copy(leaf)
 
     def refresh(self) -> None:
         for saved in self._saved:

@@ -130,7 +130,9 @@ class Inputs:
             (variable.x, variable.work), variable.access = mapped, Access.MAPPED
         else:
             variable.x = x = plain(x)
-            variable.work = framework.scratch(x, self.memory.strides_for(x), x.dtype)
+            variable.work = framework.scratch(
+                x, self.memory.strides_for(x), x.dtype, self.leaf_of(variable)
+            )
         self._lend(variable)
 
     def _lend(self, variable: Variable) -> None:
@@ -198,7 +200,7 @@ class Inputs:
 
     def current_leaves(self) -> list[Any]:
         self.write_through()
-        self.constants.refresh()
+        self.constants.lend(self._given)
         for number, lend in self._lenders:
             self._given[number] = lend()
         return self._given

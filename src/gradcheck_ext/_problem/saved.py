@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Values, framework_of
+from .._arrays import framework_of
 from .._core import Undo, enclosing_blocks
 
 _SMALL = 1 << 19  # bytes that are always saved, and compared before every call
@@ -30,15 +30,10 @@ def borrow(leaves: Sequence[object], undo: Undo) -> None:
 
 def overlapping(leaves: Sequence[object], others: Sequence[object]) -> list[bool]:
     """For each leaf, whether its memory lies among that of the others."""
-    places = [_place(leaf) for leaf in (*leaves, *others)]
+    places = [framework_of(leaf).place(leaf) for leaf in (*leaves, *others)]
     blocks = enclosing_blocks(places)
     taken = {(begin, end) for begin, end in blocks[len(leaves) :] if begin < end}
     return [block in taken for block in blocks[: len(leaves)]]
-
-
-def _place(leaf: object) -> Values:
-    bits = framework_of(leaf).bits(leaf)
-    return np.empty(0) if bits is None else framework_of(bits).on_device(bits) or bits
 
 
 class Saved:
@@ -78,7 +73,7 @@ class Saved:
 
     def has_changed(self) -> bool:
         now = self._bits if self._sample is None else self._bits[self._sample]
-        return bool((now != self._values).any())
+        return not framework_of(now).equal(now, self._values)
 
     def restore(self) -> bool:
         """True if there was something to put back. It writes only then."""
@@ -89,7 +84,7 @@ class Saved:
                 f"f overwrote {self.name}, which is too large to be saved ({self.nbytes:,} bytes) "
                 "and may stay changed; make f work on a copy of it"
             )
-        self._bits[...] = self._values
+        framework_of(self._bits).upload(self._bits, self._values)
         self.was_written = True
         return True
 

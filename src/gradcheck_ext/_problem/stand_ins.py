@@ -34,7 +34,9 @@ class StandIns(Inputs):
             variable.work = x.wrap(framework.astype(x.native, dtype))
         else:
             variable.x = plain(x)
-            variable.work = framework.scratch(x, self.memory.strides_for(x), dtype)
+            variable.work = framework.scratch(
+                x, self.memory.strides_for(x), dtype, self.leaf_of(variable)
+            )
         return self._lend(variable)
 
     def lent(self, number: int) -> Any:

@@ -87,7 +87,7 @@ def check_vjp(
 ) -> None:
     """Like `jax.test_util.check_vjp`: `f_vjp(*args)` returns the outputs and their pull-back."""
     trial = _Trial(f, args, atol, rtol, err_msg)
-    outputs, pull_back = f_vjp(*trial.x)
+    outputs, pull_back = f_vjp(*trial.lend())
     trial.compare_primal(outputs)
 
     def vjp(x: PyTree, upstream: Sequence[PyTree]) -> PyTree:
@@ -97,7 +97,7 @@ def check_vjp(
 
     trial.compare(
         "cotangent projection",
-        lambda: _originals().check_vjp(f, f_vjp, args, atol, rtol, eps),
+        lambda: _originals().check_vjp(f, f_vjp, trial.lend(), atol, rtol, eps),
         vjp=vjp,
     )
 
@@ -113,7 +113,7 @@ def check_jvp(
 ) -> None:
     """Like `jax.test_util.check_jvp`: `f_jvp(args, tangents)` returns outputs and tangents."""
     trial = _Trial(f, args, atol, rtol, err_msg)
-    outputs, tangents = f_jvp(trial.x, _as_tangents(trial.x, trial.x))
+    outputs, tangents = f_jvp(trial.lend(), _as_tangents(trial.x, trial.lend()))
     trial.compare_primal(outputs)
     for y, tangent in zip(_floats(outputs), _floats(tangents), strict=True):
         if y.dtype != tangent.dtype:
@@ -122,10 +122,10 @@ def check_jvp(
             )
 
     def jvp(_: PyTree, v: PyTree) -> list[jax.Array]:
-        return _floats(f_jvp(trial.x, _as_tangents(trial.x, v))[1])
+        return _floats(f_jvp(trial.lend(), _as_tangents(trial.x, v))[1])
 
     trial.compare(
-        "tangent", lambda: _originals().check_jvp(f, f_jvp, args, atol, rtol, eps), jvp=jvp
+        "tangent", lambda: _originals().check_jvp(f, f_jvp, trial.lend(), atol, rtol, eps), jvp=jvp
     )
 
 
@@ -142,12 +142,18 @@ class _Trial:
         self, f: Callable[..., Any], args: PyTree, atol: Tolerance, rtol: Tolerance, err_msg: str
     ) -> None:
         self._f, self._err_msg = f, err_msg
-        self.x = _separate(tuple(args))
-        self._outputs = f(*self.x)
+        self.x, spare = _separate(tuple(args)), _separate(tuple(args))
+        self._outputs = f(*spare)
+        self._donates = any(
+            isinstance(one, jax.Array) and one.is_deleted() for one in jax.tree.leaves(spare)
+        )
         dtypes = {one.dtype for one in _floats((self.x, self._outputs))}
         coarsest = max(dtypes, key=lambda dtype: jnp.finfo(dtype).eps, default=np.dtype(float))
         self._epsilon = float(jnp.finfo(coarsest).eps)
         self._atol, self._rtol = _for_dtype(atol, coarsest), _for_dtype(rtol, coarsest)
+
+    def lend(self) -> PyTree:
+        return _separate(self.x) if self._donates else self.x
 
     def is_at_x(self, x: PyTree) -> bool:
         """The engine also asks for the claim nearby, and in a wider type."""
@@ -213,16 +219,11 @@ def _floats(tree: PyTree) -> list[jax.Array]:
 
 
 def _separate(args: tuple[PyTree, ...]) -> PyTree:
-    """With each float leaf as a JAX array of its own: one that is given twice is two variables."""
-    seen: set[int] = set()
+    """Copies that f may donate, with floats as JAX arrays. One given twice is two variables."""
 
     def convert(leaf: PyTree) -> PyTree:
-        array = as_float_array(leaf)
-        if array is None:
-            return leaf
-        is_repeat = id(leaf) in seen
-        seen.add(id(leaf))
-        return array.copy() if is_repeat else array
+        array = leaf if isinstance(leaf, jax.Array) else as_float_array(leaf)
+        return leaf if array is None else array.copy() if array is leaf else array
 
     return jax.tree.map(convert, args)
 

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from .._arrays.torch import dense, is_inexact, leave_inference_mode
 from .._core import Undo
 from .._problem import PyTree, Saved, flatten, take_turn
-from ._state import Snapshot
+from .._problem.torch_state import Snapshot
 
 Tensors = Mapping[Hashable, Tensor]
 
@@ -92,6 +92,7 @@ class Call:
 
     def restore(self) -> None:
         """Puts back the tensors that are checked, where the engine is not there to do it."""
+        self._snapshot.refresh()
         for saved in self._checked:
             saved.restore()
 

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,13 +10,13 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
 from .._arrays.torch import leave_inference_mode
+from .._claims.torch.alterations import switch_off_alterations, unpadded_rows
+from .._claims.torch.isolation import Isolated, tensors_of, unshare
 from .._core import Undo
 from .._entry import check
 from .._problem import Call, as_indices, take_turn
+from .._problem.torch_state import RandomState, Snapshot
 from .._report import Report
-from ._alterations import switch_off_alterations, unpadded_rows
-from ._loss import ModuleLoss
-from ._state import RandomState, Snapshot
 
 _ALL_EMPTY = (
     "every parameter that is to be checked is empty. A layer that keeps its weights in buffers, and "
@@ -54,7 +55,7 @@ def check_module(
         )
 
     with Undo() as undo:
-        tensors = [one for one in (*module.parameters(), *module.buffers()) if not is_lazy(one)]
+        tensors = tensors_of(module)
         take_turn(tensors, undo, reseeds=True)
         calls = _initialise(module, loss, options)
         if options.get("max_evals") is not None:
@@ -67,20 +68,21 @@ def check_module(
         rows = padded | _by_first_name(module, rows, "rows")
         options |= {"rows": rows or None, "cols": _by_first_name(module, cols, "cols") or None}
 
-        _unshare(module, undo)
+        unshare((one for one in module.parameters() if not is_lazy(one)), undo)
         notes = switch_off_alterations(module, undo)
-        f = ModuleLoss(module, loss, undo, parameters, rows, RandomState(module))
+        if callable(options.get("reference")):
+            options["reference"] = partial(_of_module, options["reference"], module)
+        of_parameters, random = partial(_of_module, loss, module), RandomState(tensors)
+        f = Isolated(of_parameters, {"module": module}, parameters, rows, random, undo)
         report = check(f, parameters, inplace=True, **options)
         f.refuse_lasting_step()
     return report.with_notes(notes).replace(evaluations=max(report.evaluations, f.calls) + calls)
 
 
-def _unshare(module: nn.Module, undo: Undo) -> None:
-    """Stands copies in for the parameters that other processes can see."""
-    for parameter in module.parameters():
-        if not is_lazy(parameter) and parameter.is_cpu and parameter.is_shared():
-            undo.push(setattr, parameter, "data", parameter.data)
-            parameter.data = parameter.data.clone()
+def _of_module(
+    loss: Callable[..., Any], module: nn.Module, _: object, /, *args: object, **kwargs: object
+) -> Any:
+    return loss(module, *args, **kwargs)
 
 
 def _initialise(module: nn.Module, loss: Callable[..., Any], options: dict[str, Any]) -> int:
@@ -99,7 +101,7 @@ def _initialise(module: nn.Module, loss: Callable[..., Any], options: dict[str, 
         switch_off_alterations(module, undo)
         snapshot = Snapshot(undo, unready=lazy)
         snapshot.add("module", module)
-        snapshot.keep(RandomState(module).restore)
+        snapshot.keep(RandomState(tensors_of(module)).restore)
 
         def save_new_buffers(layer: nn.Module, _: object) -> None:
             for name, buffer in layer.named_buffers():

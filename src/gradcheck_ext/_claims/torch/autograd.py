@@ -1,6 +1,8 @@
 """torch.autograd as the claim."""
 
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,13 +19,16 @@ from ..._arrays.torch import (
     set_versions,
     versions_of,
 )
-from ..._core import Access, Undo
-from ..._problem import Function, PyTree, Variable
+from ..._core import GUARD_BYTES, Access, Undo
+from ..._problem import Function, PyTree, Saved, Stateful, Variable
+from ..._problem.references import reachable
 from ..._report import Report, Status
 from ..autodiff import Arrays, Autodiff, Backward
-from ..claim import Claim
+from ..claim import Claim, Restart
 from . import graph
-from .backward import Gradients, accumulated, captured, differentiable, pull
+from .backward import Gradients, accumulated, captured, differentiable, pull, set_gradients_aside
+
+_FILLING = threading.RLock()  # checks on other threads may set the same gradients aside
 
 
 class Autograd(Autodiff):
@@ -40,6 +45,7 @@ class Autograd(Autodiff):
         self._accumulates = False  # whether gradients reach .grad alone
         self._is_spent = self._is_surveyed = self._has_searched = False
         self._aliases: dict[int, list[Tensor]] = {}
+        self._weights: set[Tensor] = set()  # that a backward pass inside this one may reach
         self._closure: str | None = None
         self._missing: list[str] = []  # the variables that got no gradient
         for variable in self._in_place:
@@ -54,11 +60,13 @@ class Autograd(Autodiff):
 
     def prepare(self, undo: Undo) -> None:
         leave_inference_mode(undo)
+        self._undo = undo
 
     def take_after(self, real: Claim, around: Callable[[Any], Any]) -> None:
         super().take_after(real, around)
         if isinstance(real, Autograd):
             self._retains, self._accumulates = real._retains, real._accumulates
+            self._overwrites = real._overwrites
 
     def choose(self, results: list[PyTree]) -> Arrays:
         if self._chosen is None:
@@ -117,7 +125,10 @@ class Autograd(Autodiff):
             if self._overwrites or "a leaf Variable" not in str(error):
                 raise
             self._overwrites = True
-            self.outputs = self.run(leaves)
+            if self._is_surveyed or "has been used" not in str(error):  # it raised before it wrote
+                self.outputs = self.run(leaves)
+            else:
+                raise Restart from None
         self._recorded = self._sources(leaves)
         tensors = (leaves[n] for one in self.inputs.variables for n in one.leaves)
         self._tensors = [t for t in tensors if isinstance(t, Tensor) and not t.is_inference()]
@@ -131,6 +142,21 @@ class Autograd(Autodiff):
             ):  # all that autocast lowers
                 self.problem.inner_precision = graph.inner_precision(self.outputs)
             self.learn(any(y.requires_grad for y in self.outputs))
+            if not isinstance(self.function.call.f, Stateful):  # which looks after its own
+                self._guard_what_a_function_may_fill()
+
+    def _guard_what_a_function_may_fill(self) -> None:
+        """The .grad of the weights that f reads, and attributes of x such as a `main_grad`."""
+        if self._is_counterpart or not graph.runs_python(self.outputs):
+            return
+        call = self.function.call
+        found = (one for one, _ in reachable(call.f, call.args, call.kwargs))
+        self._weights = {
+            one for one in found if isinstance(one, Tensor) and one.requires_grad and one.is_leaf
+        }
+        attributes = [pair for one in self._tensors for pair in vars(one).items()]
+        for saved in Saved.each(attributes, GUARD_BYTES):
+            self._undo.push(saved.give_back)
 
     def backward(self, upstream: Arrays) -> Arrays | None:
         if self._is_spent:
@@ -156,10 +182,11 @@ class Autograd(Autodiff):
         # The inputs have the values that the graph saved again, whatever happened in between.
         latest = versions_of(self._tensors)
         self._is_spent = not self._retains
-        with Undo() as undo:
+        with _FILLING if self._weights else nullcontext(), Undo() as undo:
             if latest != self._versions:
                 undo.push(set_versions, self._tensors, latest)
                 set_versions(self._tensors, self._versions)
+            set_gradients_aside(self._weights, undo)
             way = accumulated if self._accumulates else captured
             return pull(way, self.outputs, self._recorded, upstream, self._retains)
 

@@ -11,6 +11,7 @@ from types import BuiltinFunctionType, FrameType
 from typing import Any
 
 from ..._core import Undo
+from ..._problem.references import is_library, package_of
 
 # The names by which Python code gets at an array's address.
 _ADDRESSES = frozenset(
@@ -18,44 +19,35 @@ _ADDRESSES = frozenset(
 )
 _EPSILONS = frozenset({"eps", "tiny", "smallest_normal", "resolution"})  # of finfo
 _UNTYPED = {"ctypes", "_ctypes", "cffi", "_cffi_backend"}
-_CHECK_TYPES = {
-    *sys.stdlib_module_names,
-    *("numpy", "scipy", "ml_dtypes", "numba", "pandas", "sklearn", "cupy", "cupyx"),
-    *("torch", "triton", "jax", "jaxlib", "optree", "gradcheck_ext"),
-} - _UNTYPED
 
 
 class _Unfit(BaseException):
     """No handler in the user's code catches it."""
 
 
-def _package(module: object) -> str:
-    return str(module).partition(".")[0]
-
-
-def is_library(module: str | None) -> bool:
-    return _package(module) in _CHECK_TYPES
+def _checks_types(module: str | None) -> bool:
+    return is_library(module) and package_of(module) not in _UNTYPED
 
 
 def _may_ignore_types(function: object, typed_arrays: bool) -> bool:
     if not isinstance(function, BuiltinFunctionType):
-        return _package(type(function).__module__) in _UNTYPED
-    package = _package(function.__module__ or type(function.__self__).__module__)
-    return package in _UNTYPED or not (typed_arrays or package in _CHECK_TYPES)
+        return package_of(type(function).__module__) in _UNTYPED
+    package = package_of(function.__module__ or type(function.__self__).__module__)
+    return package in _UNTYPED or not (typed_arrays or is_library(package))
 
 
 def _names_raw_memory(frame: FrameType) -> bool:
     """A profiler is not told of foreign calls, so they are known by what the code refers to."""
     names = frame.f_code.co_names
     values = (*frame.f_locals.values(), *map(frame.f_globals.get, names))
-    packages = {_package(type(value).__module__) for value in values}
+    packages = {package_of(type(value).__module__) for value in values}
     return not (_ADDRESSES.isdisjoint(names) and _UNTYPED.isdisjoint(packages))
 
 
 def _watch(typed_arrays: bool, is_half: bool, frame: FrameType, event: str, called: object) -> None:
     if event not in ("call", "c_call"):
         return
-    if is_library(frame.f_globals.get("__name__")):
+    if _checks_types(frame.f_globals.get("__name__")):
         is_unfit = frame.f_code.co_name == "from_param"  # np.ctypeslib.ndpointer
     elif event == "call":
         names = frame.f_code.co_names

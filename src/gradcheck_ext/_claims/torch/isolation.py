@@ -1,46 +1,60 @@
-"""`loss(module)` as a function of the module's parameters alone."""
+"""A function that uses modules and other state, as a function of the checked tensors alone."""
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import _global_optimizer_pre_hooks
 
-from .._arrays.torch import TORCH, dense
-from .._claims import Undecidable
-from .._claims.torch.backward import set_gradients_aside
-from .._core import GUARD_BYTES, Undo
-from .._problem import PyTree, Saved, Stateful, flatten
-from ._alterations import TrueLookups
-from ._state import RandomState, Snapshot
+from ..._arrays.torch import TORCH, dense
+from ..._core import GUARD_BYTES, Undo
+from ..._problem import PyTree, Saved, Stateful, flatten
+from ..._problem.torch_state import RandomState, Snapshot
+from ..claim import Undecidable
+from .alterations import TrueLookups
+from .backward import set_gradients_aside
 
 T = TypeVar("T")
 
 _ROOM = 1 << 29  # bytes that are saved of the tensors that are neither checked nor buffers
 
 
-class ModuleLoss(Stateful):
-    """Every call starts from the state that the module has now, and `undo` goes back to it."""
+def tensors_of(module: nn.Module) -> list[Tensor]:
+    tensors = (*module.parameters(), *module.buffers())
+    return [one for one in tensors if not nn.parameter.is_lazy(one)]
+
+
+def unshare(tensors: Iterable[Tensor], undo: Undo) -> None:
+    """Stands copies in for the tensors that other processes can see."""
+    for tensor in tensors:
+        if tensor.is_cpu and tensor.is_shared():
+            undo.push(setattr, tensor, "data", tensor.data)
+            tensor.data = tensor.data.clone()
+
+
+class Isolated(Stateful):
+    """Every call of f starts from what `state` holds now, and `undo` goes back to that."""
 
     def __init__(
         self,
-        module: nn.Module,
-        loss: Callable[..., PyTree],
-        undo: Undo,
+        f: Callable[..., PyTree],
+        state: Mapping[str, object],
         checked: Mapping[str, Tensor],
         rows: Mapping[str, object],
         random: RandomState,
+        undo: Undo,
     ) -> None:
-        self._module, self._loss, self._checked, self._rows = module, loss, checked, rows
+        self._f, self._state, self._checked, self._rows = f, state, checked, rows
         self._random, self._has_claimed, self.calls = random, False, 0
         self._before_step: dict[str, int] = {}
-        tensors = [*module.parameters(), *module.buffers()]
-        set_gradients_aside((p for p in module.parameters() if not nn.parameter.is_lazy(p)), undo)
         self.snapshot = Snapshot(undo, list(checked.values()))
-        self.snapshot.add("module", module, _ROOM)
+        for name, root in state.items():
+            self.snapshot.add(name, root, _ROOM)
         self.snapshot.keep(random.restore)
+        tensors = self.snapshot.tensors
+        set_gradients_aside((one for one in tensors if one.is_leaf), undo)
 
         def save_optimizer(optimizer: torch.optim.Optimizer, *_: object) -> None:
             stepped = {id(one) for group in optimizer.param_groups for one in group["params"]}
@@ -52,15 +66,15 @@ class ModuleLoss(Stateful):
         _global_optimizer_pre_hooks[id(self)] = save_optimizer
 
     def __reduce__(self) -> tuple[object, ...]:
-        """An executor's worker has its own copy of the module, which nobody needs back."""
-        return _on_worker, (self._module, self._loss, self._checked, self._random)
+        """An executor's worker has its own copy of the state, which nobody needs back."""
+        return _on_worker, (self._f, self._state, self._checked, self._random)
 
     def changed(self, change: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Self:
         other = object.__new__(type(self))
-        vars(other).update(vars(self), _loss=change(self._loss), _has_claimed=True)
+        vars(other).update(vars(self), _f=change(self._f), _has_claimed=True)
         return other
 
-    def __call__(self, _: object, *args: object, **kwargs: object) -> PyTree:
+    def __call__(self, *args: object, **kwargs: object) -> PyTree:
         self.snapshot.refresh()
         self._arguments = args, kwargs
         result = self._evaluate()
@@ -73,7 +87,7 @@ class ModuleLoss(Stateful):
             undo.push(_pop_modes_to, torch._C._len_torch_function_stack())
             torch._C._push_on_torch_function_stack(TrueLookups())
             try:
-                return self._loss(self._module, *self._arguments[0], **self._arguments[1])
+                return self._f(*self._arguments[0], **self._arguments[1])
             except KeyboardInterrupt as interrupt:
                 # PyTorch lifts a mode inside a generator, which pushes it again when it is freed.
                 traceback.clear_frames(interrupt.__traceback__)
@@ -86,9 +100,7 @@ class ModuleLoss(Stateful):
         untouched = [pair for pair in self.snapshot.saved if not pair[0].has_changed()]
         result = claim()
         moved = {one: tensor for one, tensor in untouched if one.has_changed()}
-        stepped = [
-            f"module.{name}" for name, now in self._checksums().items() if now != before[name]
-        ]
+        stepped = [name for name, now in self._checksums().items() if now != before[name]]
         stepped += [one.name for one, tensor in moved.items() if isinstance(tensor, nn.Parameter)]
         if not stepped and moved and self._depends_on(list(moved)):
             stepped = [one.name for one in moved]
@@ -106,7 +118,7 @@ class ModuleLoss(Stateful):
         for name, checksum in self._before_step.items():
             if now[name] != checksum or self._is_watched_in_part(name):
                 raise RuntimeError(
-                    f"the backward pass updates weights itself, and module.{name} is too large to "
+                    f"the backward pass updates weights itself, and {name} is too large to "
                     "be saved whole, so it may stay changed; leave out rows, cols and max_memory"
                 )
 
@@ -131,9 +143,9 @@ class ModuleLoss(Stateful):
         return not all(torch.allclose(a, b, 0, 0, equal_nan=True) for a, b in pairs)
 
 
-def _on_worker(module: nn.Module, loss: Any, checked: Any, random: RandomState) -> ModuleLoss:
+def _on_worker(f: Any, state: Any, checked: Any, random: RandomState) -> Isolated:
     with Undo() as undo:
-        return ModuleLoss(module, loss, undo, checked, {}, random)
+        return Isolated(f, state, checked, {}, random, undo)
 
 
 def _tensors(result: PyTree) -> list[Tensor]:

@@ -10,14 +10,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from .._core import Undo
+from ..._core import Undo
 
 _EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 
-# A bag leaves its padding out of the forward pass too, so its gradient there is the true one.
-_TRUE_GRADIENT: dict[Any, dict[str, Any]] = {
-    functional.embedding: {"padding_idx": None, "scale_grad_by_freq": False},
-    functional.embedding_bag: {"scale_grad_by_freq": False},
+# By position and name. A bag leaves its padding out of the forward pass too, so its gradient there
+# is the true one.
+_TRUE_GRADIENT: dict[Any, list[tuple[int, str, object]]] = {
+    functional.embedding: [(2, "padding_idx", None), (5, "scale_grad_by_freq", False)],
+    functional.embedding_bag: [(5, "scale_grad_by_freq", False)],
 }
 
 
@@ -31,8 +32,13 @@ class TrueLookups(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        # Both functions hand their options to a mode by keyword, however they were called.
-        return func(*args, **{**(kwargs or {}), **_TRUE_GRADIENT.get(func, {})})
+        args, kwargs = list(args), dict(kwargs or {})
+        for position, name, value in _TRUE_GRADIENT.get(func, ()):
+            if position < len(args):
+                args[position] = value
+            else:
+                kwargs[name] = value
+        return func(*args, **kwargs)
 
 
 def unpadded_rows(module: nn.Module) -> dict[Tensor, Any]:

@@ -3,9 +3,10 @@
 import math
 import random
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from operator import is_
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,23 +16,26 @@ from torch.nn.parameter import is_lazy
 
 from .._arrays.torch import TORCH, set_versions
 from .._core import Undo
-from .._problem import Saved, overlapping
+from .references import is_library, package_of
+from .saved import Saved, overlapping
 
 _LONGEST = 10_000  # a longer container is a data set or a vocabulary, and no state
 _DEEPEST = 6  # containers, one in another
+_CONTAINERS = (dict, list, tuple, set, deque)
+_SHARED = {"_thread", "threading", "queue", "_io", "socket", "multiprocessing", "asyncio"}
 
 Step = Callable[[], object]
 
 
 class RandomState:
-    """The global generators of Python, NumPy and PyTorch, on the CPU and on a module's devices."""
+    """The global generators of Python, NumPy and PyTorch, on the CPU and on these tensors' devices."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
         self._python, self._numpy = random.getstate(), np.random.get_state()
         self._cpu = torch.get_rng_state()
         self._devices = {
             device: torch.get_device_module(device).get_rng_state(device)
-            for device in {one.device for one in (*module.parameters(), *module.buffers())}
+            for device in {one.device for one in tensors}
             if device.type not in ("cpu", "meta")
         }
 
@@ -54,6 +58,7 @@ class Snapshot:
         self, undo: Undo, moving: Sequence[Tensor] = (), unready: Sequence[object] = ()
     ) -> None:
         self.saved: list[tuple[Saved, object]] = []
+        self.tensors: list[Tensor] = []  # all that were met
         self._undo, self._moving, self._unready = undo, moving, set(map(id, unready))
         self._seen: dict[int, object] = {}
         self._steps: list[Step] = []
@@ -131,12 +136,12 @@ class Snapshot:
         elif isinstance(value, np.random.Generator):
             self.keep(setattr, value.bit_generator, "state", value.bit_generator.state)
         is_owner = isinstance(value, nn.Module | Tensor | torch.optim.Optimizer)
-        contents = vars(value) if is_owner or _holds_tensors(value) else value
-        if (
-            not isinstance(contents, dict | list | tuple | set | deque)
-            or depth == 0
-            or id(value) in self._unready
-        ):
+        is_plain = not is_owner and _is_plain_object(value)
+        for key, item in _slots(value) if is_plain and depth else ():
+            self.keep(object.__setattr__, value, key, item)
+            self._visit(f"{name}.{key}", item, depth - 1, found)
+        contents = getattr(value, "__dict__", None) if is_owner or is_plain else value
+        if not isinstance(contents, _CONTAINERS) or depth == 0 or id(value) in self._unready:
             return
         if len(contents) <= _LONGEST:
             if not isinstance(contents, tuple):
@@ -147,25 +152,58 @@ class Snapshot:
                 self._visit(f"{name}.{label}", item, depth - 1, found)
 
     def _keep_tensor(self, tensor: Tensor) -> None:
+        self.tensors.append(tensor)
         if not tensor.is_inference():
             self._undo.push(set_versions, [tensor], [tensor._version])
         if TORCH.bits(tensor) is not None:
             self.keep(_rebind, tensor, tensor.data)
         elif tensor.is_sparse and not tensor.requires_grad:
-            self.keep(tensor.data.copy_, tensor.data.clone())
+            self.keep(_refill_sparse, tensor, tensor.clone())
         if tensor.is_leaf:
             self._undo.push(tensor.requires_grad_, tensor.requires_grad)
+            self.keep(_keep_hooks, tensor, dict(tensor._backward_hooks or {}))
+        owner = tensor if tensor._base is None else tensor._base
+        if not owner.requires_grad:
+            self.keep(_detach, owner)
 
 
-def _holds_tensors(value: object) -> bool:
-    """Whether it is a plain object with state, such as a cache or a moving average."""
-    if callable(value) or isinstance(value, dict) or type(value) is type(math):
+def _is_plain_object(value: object) -> bool:
+    """Such as a cache or a moving average; not what other threads or the system have a part in."""
+    kind = type(value)
+    if callable(value) or isinstance(value, _CONTAINERS):
         return False
-    for one in getattr(value, "__dict__", {}).values():
-        items = one.values() if isinstance(one, dict) else one if isinstance(one, list) else [one]
-        if isinstance(next(iter(items), None), Tensor):
-            return True
-    return False
+    attributes = getattr(value, "__dict__", {}).values()
+    if kind is SimpleNamespace or not is_library(kind.__module__):
+        return not any(package_of(type(one).__module__) in _SHARED for one in attributes)
+    return kind is not type(math) and any(isinstance(one, Tensor) for one in attributes)
+
+
+def _slots(value: object) -> list[tuple[str, object]]:
+    members = (
+        pair
+        for kind in type(value).__mro__
+        if "__slots__" in vars(kind)
+        for pair in vars(kind).items()
+    )
+    names = [name for name, one in members if isinstance(one, MemberDescriptorType)]
+    return [(name, getattr(value, name)) for name in names if hasattr(value, name)]
+
+
+def _refill_sparse(tensor: Tensor, values: Tensor) -> None:
+    with torch.no_grad():
+        tensor.copy_(values)
+
+
+def _keep_hooks(tensor: Tensor, hooks: dict[int, object]) -> None:
+    if now := tensor._backward_hooks:
+        for key in now.keys() - hooks.keys():
+            del now[key]
+
+
+def _detach(tensor: Tensor) -> None:
+    """A cache joins the graph of whatever is copied into it."""
+    if tensor.grad_fn is not None:
+        tensor.detach_()
 
 
 def _items(container: Any) -> list[object]:
