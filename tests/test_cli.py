@@ -1,8 +1,11 @@
+import io
 import json
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -31,11 +34,30 @@ def broken(table):
 
 def quits(table):
     sys.exit(0)
+
+def interrupted(table):
+    raise KeyboardInterrupt
+
+def garbled(table):
+    raise ValueError("<b>&\\x00\\x1b[31m]]>")
+
+def first(x):
+    return loss(x["users"])
+
+def tied(x):
+    return x["in"] @ x["out"]
+
+def lookup(table, ids):
+    return np.sin(table[ids]).sum()
+
+def weighted(table, batch):
+    return np.sin(table[batch["ids"]]).sum() * batch["weight"]
 """
 
 C_MODEL = """
 #include <stdint.h>
 double loss(const double* x, int64_t n, void* data) { return x[0] * x[n - 1]; }
+double scaled(const double* x, int64_t n, void* data) { return x[0] * x[n - 1] * *(double*)data; }
 float single(const float* x, int64_t n, void* data) { return x[0] * x[n - 1]; }
 """
 
@@ -155,6 +177,11 @@ def test_a_compiled_loss(run, symbol, dtype):
     np.save("grad.npy", np.array([3, 0, 2], dtype))
     assert run(loss=f"model.so:{symbol}")[0] == 0
     assert run(loss=f"model.so:{symbol}", grad="table.npy")[0] == 1
+    if dtype == "float64":
+        for factor, code in ((1.0, 0), (2.0, 1)):
+            np.save("data.npy", factor)
+            assert run("--data", "data.npy", loss="model.so:scaled")[0] == code
+        assert_refused(run("--data", "sparse.npz", loss="model.so:scaled"), "one .npy file")
     assert_refused(run(loss="model.so:lost"), "model.so", "lost", 'extern "C"')
 
 
@@ -167,6 +194,8 @@ def test_a_compiled_loss(run, symbol, dtype):
         "17\n3\n17\n1200\n3\n",
         "# the batch\n3\n17  # twice\n-300\n",
         "3, 17, 1200\n",
+        "item_id\n3\n17\n1200\n",
+        "[\n  3,\n  17,\n  1200\n]\n",
         '3,\n""\n17,\n1200,\n',
         '"3"\n17.0\n1.200000000000000000e+03\n',
     ],
@@ -256,3 +285,240 @@ def test_the_report_never_overwrites_an_input(run, name):
     before = Path(name).read_bytes()
     assert_refused(run("--json", f"./{name}"), "overwrite")
     assert Path(name).read_bytes() == before
+
+
+def test_ids_from_standard_input(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"3 1200\n")))
+    code, out, _ = run("--rows", "-", "--json", "-", grad="wrong.npy")
+    assert (code, json.loads(out)["coverage"]["examined"]) == (0, 8)
+    assert_refused(run("--rows", "-"), "standard input holds no ids")
+    assert_refused(run("--rows", "-", "--cols", "-"), "only once")
+
+
+# Which tables are checked
+
+
+@pytest.fixture
+def several(run):
+    """The gradient of users is given, and that of items, which comes first, is not."""
+    np.savez("all.npz", items=np.ones((5, 2)), users=np.load("table.npy"), batch=[1, 4])
+
+    def several(*more, loss="model.py:both", grad="users=grad.npy", params="all.npz"):
+        code, out, err = run("--json", "-", *more, loss=loss, params=params, grad=grad)
+        return code, out and json.loads(out), err
+
+    return several
+
+
+def statuses(report):
+    return {array["path"][0]: array["status"] for array in report["arrays"]}
+
+
+def test_wrt_holds_the_other_tables_fixed(several):
+    code, report, err = several("--wrt", "users", grad="grad.npy")
+    assert (code, report["coverage"]["total"]) == (0, 6000) and "note" not in err
+    assert several("--wrt", "users", grad="wrong.npy")[0] == 1
+    assert several("--wrt", "items")[0] == several("--wrt", "users", "--wrt", "items")[0] == 1
+    assert_refused(several("--wrt", "user"), "--wrt", "'user'", "'users'")
+    assert_refused(several("--wrt", "batch"), "no table of floats")
+    assert_refused(several("--wrt", "x", params="table.npy"), "leave --wrt out")
+
+
+def test_a_table_without_a_gradient_is_claimed_to_have_none(several):
+    code, report, err = several()
+    assert (code, statuses(report)["items"]) == (1, "fail")
+    assert "Checked alone, the tables with a gradient give: pass." in report["notes"]
+    assert report["findings"][0]["path"] == ["items"]
+    assert "'items'" in err.splitlines()[0] and "--wrt" in err.splitlines()[0]
+
+    code, report, _ = several(loss="model.py:first")
+    assert (code, statuses(report)) == (0, {"users": "pass", "items": "pass"})
+    assert report["coverage"]["examined"] == report["coverage"]["total"] == 6010
+
+
+def test_a_real_fault_leads_the_report(several):
+    code, report, _ = several(grad="users=wrong.npy")
+    assert code == 1
+    assert [(one["path"], one["index"]) for one in report["findings"]] == [(["users"], [17, 2])]
+
+
+def test_max_evals_is_for_all_the_tables_together(several):
+    needed = several("--wrt", "users")[1]["evaluations"]
+    for budget in (needed, needed + 1):
+        code, report, err = several("--max-evals", str(budget))
+        assert code == 3 and err.count("chatter") == report["evaluations"] <= budget
+
+
+def test_a_sharded_checkpoint(several):
+    save_file = pytest.importorskip("safetensors.numpy").save_file
+    Path("shards").mkdir()
+    homes = {name: f"{name}.safetensors" for name in np.load("all.npz")}
+    for name, shard in homes.items():
+        save_file({name: np.load("all.npz")[name]}, f"shards/{shard}")
+    Path("shards/model.index.json").write_text(json.dumps({"weight_map": homes}))
+    for params in ("shards", "shards/model.index.json"):
+        assert several("--wrt", "users", params=params)[0] == 0
+    for name in ("model.index.json", "users.safetensors"):
+        assert_refused(several("--json", f"shards/{name}", params="shards"), "overwrite")
+
+
+@pytest.mark.parametrize(
+    "has_ml_dtypes",
+    [False, pytest.param(True, marks=pytest.mark.xfail(reason="check refuses any float8 leaf"))],
+)
+def test_float8_is_held_fixed_and_cannot_be_asked_for(several, monkeypatch, has_ml_dtypes):
+    torch = pytest.importorskip("torch")
+    users, packed = torch.tensor(np.load("table.npy")), torch.ones(2).to(torch.float8_e4m3fn)
+    torch.save({"users": users, "w": packed}, "mixed.pt")
+    if not has_ml_dtypes:
+        monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    files = {"params": "mixed.pt", "loss": "model.py:first"}
+    for asking in (["--wrt", "w"], ["--grad", "w=grad.npy"]):
+        assert_refused(several(*asking, **files), "'w' in mixed.pt", "float8_e4m3fn", "--wrt")
+    code, _, err = several(**files)
+    assert code == 0 and "cannot be checked: 'w'" in err
+
+
+def test_a_training_checkpoint_with_a_sparse_gradient(several):
+    torch = pytest.importorskip("torch")
+    users = torch.tensor(np.load("table.npy"))
+    optimizer = {"groups": [{"lr": 0.1, "betas": (0.9, 0.99)}], "state": {0: torch.ones(2)}}
+    torch.save({"model": {"users": users}, "optimizer": optimizer, "step": 3}, "all.pt")
+    for name, code in (("grad", 0), ("wrong", 1)):
+        sparse = torch.tensor(np.load(f"{name}.npy")).to_sparse(1)
+        torch.save({"users": sparse, "frozen": None}, "grad.pt")
+        assert several(params="model=all.pt", grad="grad.pt", loss="model.py:first")[0] == code
+    assert_refused(several(params="all.pt", grad="grad.pt"), "--params model=FILE")
+
+    Path("nested.py").write_text(
+        f"import numpy as np\ndef loss(x): return np.sin(x['model.users'][{IDS}]).sum() + x['step']"
+    )
+    code, report, _ = several(
+        "--wrt", "model", params="all.pt", grad="grad.npy", loss="nested.py:loss"
+    )
+    assert (code, statuses(report)) == (0, {"model.users": "pass"})
+
+
+def test_tied_tables_are_one(several):
+    torch = pytest.importorskip("torch")
+    weight = torch.randn(4, dtype=torch.float64)
+    torch.save({"in": weight, "out": weight}, "tied.pt")
+    whole, files = 2 * weight, {"params": "tied.pt", "grad": "grad.pt", "loss": "model.py:tied"}
+    for grad, is_split in (
+        ({"out": whole}, False),
+        ({"in": whole, "out": whole}, False),
+        ({"in": weight.clone(), "out": weight.clone()}, True),
+    ):
+        torch.save(grad, "grad.pt")
+        for more in ([], ["--wrt", "in"]):
+            code, _, err = several(*more, **files)
+            assert code == 0 and "No gradient" not in err and ("added" in err) == is_split
+
+
+# Data
+
+
+def test_data_is_the_second_argument(run):
+    np.save("ids.npy", IDS)
+    np.save("one.npy", 1.0)
+    np.savez("batch.npz", ids=IDS, weight=2.0)
+    assert run("--data", "ids.npy", loss="model.py:lookup")[0] == 0
+    assert run("--data", "batch.npz", loss="model.py:weighted")[0] == 1
+    code, out, _ = run(
+        "--data", "ids=batch.npz", "--data", "weight=one.npy", loss="model.py:weighted"
+    )
+    assert code == 0 and "all 6,000 entries" in out
+    assert_refused(run(loss="model.py:lookup"), "(table, ids)", "--data")
+    assert_refused(run("--data", "ids.npy"), "(table)", "--data")
+    assert_refused(run("--data", "ids.npy", "--data", "one.npy"), "NAME=FILE")
+    assert_refused(run("--data", "ids.npy", "--json", "ids.npy"), "overwrite")
+
+
+# What is left behind
+
+REPORTS = ["--json", "report.json", "--junit", "report.xml"]
+
+
+@pytest.mark.parametrize(
+    ("options", "tag", "kind"),
+    [
+        ({}, "system-out", None),
+        ({"grad": "wrong.npy"}, "failure", "fail"),
+        ({"loss": "model.py:constant"}, "failure", "inconclusive"),
+        ({"grad": "gone.npy"}, "error", "error"),
+    ],
+)
+def test_junit_for_one_check(run, options, tag, kind):
+    _, out, err = run(*REPORTS, **options)
+    (suite,) = ElementTree.parse("report.xml").getroot()
+    ((details,),) = suite
+    assert (details.tag, details.get("type")) == (tag, kind)
+    assert details.text in (out or err)
+    counts = [suite.get(name) for name in ("tests", "failures", "errors")]
+    assert counts == ["1", str(int(tag == "failure")), str(int(tag == "error"))]
+
+
+def test_text_stays_text_in_junit(run):
+    assert run(*REPORTS, loss="model.py:garbled")[0] == 2
+    error = ElementTree.parse("report.xml").find(".//error")
+    assert error.text.endswith(r"<b>&\x00\x1b[31m]]>") and len(error) == 0
+
+
+@pytest.mark.parametrize(
+    ("more", "options", "code"),
+    [
+        ([], {"grad": "gone.npy"}, 2),
+        ([], {"loss": "model.py:broken"}, 2),
+        ([], {"loss": "model.py:interrupted"}, 130),
+        (["--policy", "some"], {}, 2),
+        (["--unheard-of"], {}, 2),
+        (["--json"], {}, 2),
+    ],
+)
+def test_no_old_report_outlives_an_error(run, more, options, code):
+    assert run(*REPORTS)[0] == 0
+    assert run(*more, *REPORTS, **options)[0] == code
+    assert not Path("report.json").exists()
+    assert not Path("report.xml").exists() or "PASS" not in Path("report.xml").read_text()
+
+
+def test_an_old_report_behind_a_link(run):
+    Path("latest.json").symlink_to("report.json")
+    assert run("--json", "latest.json")[0] == run("--json", "latest.json", "--help")[0] == 0
+    assert Path("report.json").exists()
+    assert run("--json=latest.json", grad="gone.npy")[0] == 2
+    assert Path("latest.json").is_symlink() and not Path("report.json").exists()
+
+
+@pytest.mark.parametrize("option", ["--json", "--junit"])
+@pytest.mark.parametrize("more", [[], ["--policy", "some"]])
+def test_an_input_is_never_removed(run, option, more):
+    Path("ids.txt").write_text("3\n")
+    Path("old.json").write_text('{"status": "pass"}')
+    for name in ("ids.txt", "old.json", "table.npy", "model.py"):
+        before = Path(name).read_bytes()
+        inputs = ["--rows=x=ids.txt", "--cols", "old.json"]
+        assert run(option, name, *inputs, *more, loss="model:loss")[0] == 2
+        assert Path(name).read_bytes() == before
+
+
+def test_the_two_reports_need_a_file_each(run):
+    assert_refused(run("--json", "out", "--junit", "./out"), "a file for each")
+    assert_refused(run("--junit", "-"), "--junit")
+
+
+def test_a_pipe_is_left_alone(run):
+    os.mkfifo("pipe")
+    assert run("--json", "pipe", grad="gone.npy")[0] == 2
+    assert Path("pipe").is_fifo()
+
+
+def test_standard_output_is_neither_removed_nor_emptied():
+    earlier = '{"status": "pass"}'
+    Path("log").write_text(earlier + "\n")
+    arguments = "check model.py:loss --params table.npy --grad wrong.npy --json /dev/fd/1"
+    with open("log", "a") as log:
+        subprocess.run([sys.executable, "-m", "gradcheck_ext", *arguments.split()], stdout=log)
+    lines = Path("log").read_text().splitlines()
+    assert lines[0] == earlier and lines[1].startswith("FAIL")
+    assert json.loads(lines[-1])["status"] == "fail"

@@ -2,17 +2,32 @@
 
 import argparse
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from typing import Any
 
 from .._entry import check
 from .._problem import Native, PyTree
 from .._report import Report
 from .arguments import AddParser, Source, add_common_options, common_keywords, policy
+from .contents import Contents, Name, listing, merged
+from .ids import STANDARD_INPUT
+from .junit import add_junit_option, write_junit
 from .loss import Loss, blame
-from .output import describe, publish, refuse_bad_destination
+from .outcome import ERROR, Outcome
+from .output import describe, note, publish, refuse_bad_destinations
+from .stages import in_stages
 from .tables import Tables
+
+_FILE_OPTIONS = {
+    "params": "the tables: .npy, .npz, .safetensors, .pt, or a checkpoint's folder or index.json",
+    "grad": "their gradients; a sparse one is two arrays, ids and values",
+    "data": "arrays for the loss's second argument, which are never differentiated",
+    "rows": "check only these rows: a list of ids, - for standard input, or an array file",
+    "cols": "check only these columns, given in the same way",
+}
 
 
 def add_to(add_parser: AddParser) -> None:
@@ -21,52 +36,96 @@ def add_to(add_parser: AddParser) -> None:
         help="check a saved gradient against a loss",
         description="Checks a saved gradient against a loss. The inputs are never written.",
     )
-    command.set_defaults(main=_main, describe=_describe)
+    command.set_defaults(main=_main, describe=describe_error)
+    add_options(command)
+    add_junit_option(command)
+
+
+def add_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("loss", help="model.py:function, module:function or library.so:symbol")
-    for option, required, text in (
-        ("--params", True, "the tables: .npy, .npz or .safetensors"),
-        ("--grad", True, "their gradients; a sparse one is two arrays, ids and values"),
-        ("--rows", False, "check only these rows: text with one id to a line, or an array file"),
-        ("--cols", False, "check only these columns, given in the same way"),
-    ):
-        add(
-            option,
-            action="append",
-            default=[],
-            type=Source.parse,
-            required=required,
-            metavar="[NAME=]FILE",
-            help=text,
+    repeatable = partial(add, action="append", default=[])
+    for name, text in _FILE_OPTIONS.items():
+        required = name in ("params", "grad")
+        repeatable(
+            f"--{name}", type=Source.parse, required=required, metavar="[NAME=]FILE", help=text
         )
+    repeatable("--wrt", metavar="NAME", help="check only this table, and hold the others fixed")
     add("--scheduler", metavar="ADDRESS", help="evaluate the loss on this Dask cluster")
     add("--policy", type=policy, help="sweep (the default), sample:N, largest:N or exhaustive")
     add("--reduce", choices=["mean", "sum"], help="the loss returns one value for each example")
     add_common_options(command)
 
 
+def files_of(options: argparse.Namespace) -> list[str]:
+    paths = (source.path for name in _FILE_OPTIONS for source in getattr(options, name))
+    return [options.loss.rpartition(":")[0], *paths]
+
+
 def _main(options: argparse.Namespace) -> int:
-    sources = [*options.params, *options.grad, *options.rows, *options.cols]
-    inputs = [options.loss.rpartition(":")[0], *(source.path for source in sources)]
-    refuse_bad_destination("--json", options.json, inputs)
-    with redirect_stdout(sys.stderr):  # what the loss prints is no part of the report
-        report = _check(options)
-    return publish(report, options.json)
+    refuse_bad_destinations(options.json, options.junit, files_of(options))
+    start = time.monotonic()
+
+    def record(outcome: Outcome) -> None:
+        timed = outcome._replace(name=options.loss, seconds=time.monotonic() - start)
+        write_junit(options.junit, "gradcheck-ext", [timed])
+
+    try:
+        report = examine(options)
+    except (Exception, SystemExit) as error:
+        record(Outcome(ERROR, describe_error(error, options)))
+        raise
+    code = publish(report, options.json)
+    record(Outcome.of(report))
+    return code
 
 
-def _check(options: argparse.Namespace) -> Report:
-    tables = Tables(options.params)
+def examine(options: argparse.Namespace) -> Report:
+    if files_of(options).count(STANDARD_INPUT) > 1:
+        raise ValueError("standard input can be read only once; put the other ids in a file")
+    tables = Tables(options.params, options.wrt)
     grad: PyTree = tables.gradient(options.grad)
     rows: PyTree = tables.indices(options.rows, "--rows") or None
     cols: PyTree = tables.indices(options.cols, "--cols") or None
-    loss = Loss(options.loss, tables.dtype)
-    x: PyTree = tables.arrays
-    if None in x or (len(x) == 1 and isinstance(loss.function, Native)):
-        x, grad, rows, cols = (one and next(iter(one.values())) for one in (x, grad, rows, cols))
-    keywords = {"policy": options.policy, "reduce": options.reduce, **common_keywords(options)}
-    with _connected(options.scheduler) as client:
-        f = loss if client else loss.function
-        return check(f, x, grad, rows=rows, cols=cols, executor=client, **keywords)
+    data, _ = merged(options.data)
+    given = tables.with_ties(list(grad))
+    others = sorted(set(tables.checked) - set(given), key=str)
+    notes = list(_assumptions(tables, grad, others))
+    for text in notes:
+        note(text)
+
+    # What the loss prints is no part of the report.
+    with redirect_stdout(sys.stderr):
+        loss = Loss(options.loss, tables.dtype, data.get(None, data or None))
+        x: PyTree = tables.arrays
+        if None in x or (len(x) == 1 and isinstance(loss.function, Native)):
+            x, grad, rows, cols = (
+                one and next(iter(one.values())) for one in (x, grad, rows, cols)
+            )
+        keywords = {"policy": options.policy, "reduce": options.reduce, **common_keywords(options)}
+        with _connected(options.scheduler) as client:
+            f, args = (loss, ()) if client else (loss.function, loss.args)
+            run = partial(
+                check, f, x, grad, args=args, rows=rows, cols=cols, executor=client, **keywords
+            )
+            report = (
+                in_stages(run, given, others, options.max_evals) if isinstance(x, dict) else run()
+            )
+    return report.with_notes(notes)
+
+
+def _assumptions(tables: Tables, grad: Contents, unclaimed: list[Name]) -> Iterator[str]:
+    """What the user may not have meant, and should learn before a check that takes hours."""
+    if unclaimed:
+        yield (
+            f"No gradient is given for {listing(unclaimed)}, so it is claimed to be zero. To check "
+            "only some tables, name them with --wrt."
+        )
+    if tables.passed_over:
+        yield f"Held fixed, in a type that cannot be checked: {listing(tables.passed_over)}."
+    for names in tables.ties:
+        if len(claimed := [name for name in names if name in grad]) > 1:
+            yield f"{listing(claimed)} are one tied table, so their gradients are added."
 
 
 @contextmanager
@@ -86,7 +145,7 @@ def _connected(address: str | None) -> Iterator[Any]:
         yield client
 
 
-def _describe(error: BaseException, options: argparse.Namespace) -> str:
+def describe_error(error: BaseException, options: argparse.Namespace) -> str:
     if place := blame(error):
         return f"{options.loss} raised {type(error).__name__} at {place}: {error}"
     return describe(error)

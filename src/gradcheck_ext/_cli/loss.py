@@ -1,9 +1,11 @@
 """The loss that the command line names."""
 
 import ctypes
+import inspect
 import os
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from functools import reduce
@@ -13,32 +15,64 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from .._problem import native
 
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib)$")
 
+_loading = threading.Lock()  # each thread of a worker loads the loss
+_searched: dict[str, set[str]] = {}  # the last loss's folder, and the modules from before it
+
 
 class Loss:
-    """It travels to a worker as its name, and is loaded there again."""
+    """It travels to a worker as its name and its data, and is loaded there again.
 
-    def __init__(self, text: str, dtype: str) -> None:
+    It is called as `function(x, *args)`.
+    """
+
+    def __init__(self, text: str, dtype: str, data: Any) -> None:
         source, _, name = text.rpartition(":")
         if not source or not name:
             raise ValueError(
                 f"the loss is {text!r}; write model.py:function, module:function or "
                 "library.so:symbol"
             )
-        self._where = (source, name, os.getcwd(), dtype)
-        self.function = _load(*self._where)
+        self.__setstate__((source, name, os.getcwd(), dtype, data))
+        _refuse_other_arguments(self.function, self.args, text)
 
     def __call__(self, x: Any) -> Any:
-        return self.function(x)
+        return self.function(x, *self.args)
 
-    def __getstate__(self) -> tuple[str, ...]:
-        return self._where
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._state
 
-    def __setstate__(self, where: tuple[str, ...]) -> None:
-        self.function = _load(*where)
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._state = state
+        source, name, folder, dtype, data = state
+        with _loading:
+            self.function = _load(source, name, folder, dtype)
+        self.args = () if data is None else (data,)
+        if _LIBRARY.search(source):
+            if not (data is None or isinstance(data, np.ndarray)):
+                raise TypeError(
+                    f"{source}:{name} takes one pointer to data; give --data one .npy file"
+                )
+            pointed = None if data is None else np.ascontiguousarray(data)
+            self.function, self.args = native(self.function, pointed, dtype=dtype), ()
+
+
+def _refuse_other_arguments(function: Callable[..., Any], args: tuple[Any, ...], text: str) -> None:
+    if not inspect.isfunction(function):
+        return
+    signature = inspect.signature(function, follow_wrapped=False)
+    try:
+        signature.bind(None, *args)
+    except TypeError:
+        given = "the parameters and --data" if args else "the parameters alone"
+        raise TypeError(
+            f"{text} takes {signature}, but is called with {given}; --data is its second argument"
+        ) from None
 
 
 def _load(source: str, name: str, folder: str, dtype: str) -> Callable[..., Any]:
@@ -52,13 +86,13 @@ def _load(source: str, name: str, folder: str, dtype: str) -> Callable[..., Any]
     else:
         owner = _run(file) if source.endswith(".py") else _import(source, folder)
     try:
-        function = reduce(getattr, name.split("."), owner)
+        function: Callable[..., Any] = reduce(getattr, name.split("."), owner)
     except AttributeError:
         hint = '; in C++, declare it extern "C"' if is_library else ""
         raise ValueError(f"{source} has no function named {name!r}{hint}") from None
     if not callable(function):
         raise TypeError(f"{name} in {source} is a {type(function).__name__}, not a function")
-    return native(function, dtype=dtype) if is_library else function
+    return function
 
 
 def _run(file: Path) -> ModuleType:
@@ -85,8 +119,28 @@ def _import(name: str, folder: str) -> ModuleType:
 
 
 def _search_in(folder: str) -> None:
-    if folder not in sys.path:
+    """A worker outlives a job, and the next job's folder may hold modules of the same names."""
+    for last in _searched.keys() - {folder}:
+        _forget(last, _searched.pop(last))
+    _searched.setdefault(folder, set(sys.modules))
+    if sys.path[:1] != [folder]:
         sys.path.insert(0, folder)
+
+
+def _forget(folder: str, older: set[str]) -> None:
+    if folder in sys.path:
+        sys.path.remove(folder)
+    packages = {name: name.partition(".")[0] for name in sys.modules.keys() - older}
+    own = {
+        package
+        for name, package in packages.items()
+        if str(inspect.getattr_static(sys.modules[name], "__file__", "")).startswith(
+            os.path.join(folder, package)
+        )
+    }
+    for name, package in packages.items():
+        if package in own:
+            del sys.modules[name]
 
 
 def blame(error: BaseException) -> str | None:

@@ -1,13 +1,20 @@
 """What the command leaves behind: a report, and an exit code."""
 
 import os
+import re
+import sys
 from collections.abc import Iterable
 
 from .._report import Report, Status
+from .._storage import READERS
 
 EXIT_CODES = {Status.PASS: 0, Status.FAIL: 1, Status.INCONCLUSIVE: 3}
 BAD_USAGE = 2
 INTERRUPTED = 130
+
+# Of inputs that no option names: the shards of a checkpoint, its index, and the loss's modules.
+_INPUT_ENDINGS = (*READERS, "index.json", ".py")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def refuse_bad_destination(option: str, target: str | None, inputs: Iterable[str]) -> None:
@@ -20,18 +27,64 @@ def refuse_bad_destination(option: str, target: str | None, inputs: Iterable[str
         raise ValueError(
             f"{option} {target} cannot be written; name a file in a folder that exists"
         )
-    for path in inputs:
-        if exists and os.path.exists(path) and os.path.samefile(path, target):
-            raise ValueError(f"{option} {target} would overwrite an input; name another file")
+    if os.path.isfile(target) and (
+        is_among(target, inputs)
+        or any(name.lower().endswith(_INPUT_ENDINGS) for name in (target, os.path.realpath(target)))
+    ):
+        raise ValueError(f"{option} {target} would overwrite an input; name another file")
+
+
+def refuse_bad_destinations(json: str | None, junit: str | None, inputs: list[str]) -> None:
+    refuse_bad_destination("--json", json, inputs)
+    refuse_bad_destination("--junit", junit, inputs)
+    if (
+        json
+        and junit
+        and os.path.realpath(json) == os.path.realpath(junit)
+        and not is_special(json)
+    ):
+        raise ValueError(f"--json and --junit are both {json}; name a file for each")
+
+
+def is_among(target: str, paths: Iterable[str]) -> bool:
+    return any(os.path.exists(path) and os.path.samefile(path, target) for path in paths)
+
+
+def is_special(path: str) -> bool:
+    """A device or a pipe; or a name such as /dev/stdout, even if it leads to a plain file."""
+    if not os.path.isfile(path):
+        return os.path.exists(path)
+    folder = os.path.realpath(os.path.dirname(path))
+    if folder == "/dev/fd" or folder.startswith("/proc/"):
+        return True
+    return os.path.islink(path) and is_special(os.path.join(folder, os.readlink(path)))
 
 
 def publish(report: Report, json: str | None) -> int:
     """Prints the report, writes it where --json says, and returns the exit code."""
-    print(report.to_json() if json == "-" else report)
-    if json is not None and json != "-":
-        with open(json, "w", encoding="utf-8") as file:
-            print(report.to_json(), file=file)
+    if json != "-":
+        print(report)
+    if json is not None:
+        write(json, report.to_json())
     return EXIT_CODES[report.status]
+
+
+def write(target: str, text: str) -> None:
+    if target == "-":
+        print(text)
+        return
+    sys.stdout.flush()  # the target may be /dev/stdout
+    with open(target, "a" if is_special(target) else "w", encoding="utf-8") as file:
+        print(text, file=file)
+
+
+def note(text: str) -> None:
+    print("gradcheck-ext: note:", text, file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """With escapes for what XML cannot hold, and a terminal would obey."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def describe(error: BaseException) -> str:

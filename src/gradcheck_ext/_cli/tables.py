@@ -1,7 +1,8 @@
 """The command's files, matched up by name. Whatever does not fit is blamed on its file."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -11,68 +12,100 @@ from .._arrays import Array, Indices, is_inexact
 from .._claims import RowSparse
 from .._core import wrap_indices
 from .._problem import as_indices
-from .._storage import READERS, load
+from .._storage.files import READERS, unchecked_type
 from .arguments import Source
-from .ids import read_ids
-
-Name = str | None  # None for the array of a lone .npy file, which has none
+from .contents import Contents, Name, add, is_array, label, listing, merged, named, read
+from .ids import read_ids, shown
 
 _SPARSE_IDS = re.compile(r"(?:(.+)[./_])?ids")
 
 
 class Tables:
-    """The parameters."""
+    """The parameters. `checked` names the tables that are differentiated."""
 
-    def __init__(self, sources: list[Source]) -> None:
-        self.arrays: dict[Name, Array] = {}
-        self._origins: dict[Name, str] = {}
-        self._floats: list[Name] = []
-        for source in sources:
-            for name, array in _named(source, _contents(source.path)):
-                if name is None and len(sources) > 1:
-                    raise ValueError(f"{source.path} is one of several tables; write NAME=FILE")
-                _add(self.arrays, name, array, source)
-                self._origins[name] = _label(name, source.path)
-                if _holds_floats(array, self._origins[name]):
-                    self._floats.append(name)
-        if not self._floats:
+    def __init__(self, sources: list[Source], wrt: list[str]) -> None:
+        self.arrays, self._origins = merged(sources)
+        dtypes = {k: one.dtype for k, one in self.arrays.items() if isinstance(one, np.ndarray)}
+        self._unchecked = {k: kind for k, one in dtypes.items() if (kind := unchecked_type(one))}
+        self._tables = {k: t for k, t in dtypes.items() if k in self._unchecked or is_inexact(t)}
+        if not self._tables:
             raise ValueError(f"{sources[0].path} holds no floats, so there is nothing to check")
-        self.dtype = self.arrays[self._floats[0]].dtype.name
+        by_place = defaultdict[Hashable, list[Name]](list)
+        for table in self._tables:
+            by_place[_place(self.arrays[table])].append(table)
+        self.ties = list(by_place.values())  # the names of each distinct table
+        asked = [table for name in wrt for table in self._under(name)]
+        self._wanted = set(self.with_ties(asked) or self._tables)
+        self.checked = [k for k in self._tables if k in self._wanted and k not in self._unchecked]
+        self.passed_over = [k for k in self._unchecked if k in self._wanted]
+        if self.passed_over and (wrt or not self.checked):
+            raise self._uncheckable(self.passed_over[0])
+        self.dtype = dtypes[self.checked[0]].name
 
-    def gradient(self, sources: list[Source]) -> dict[Name, Any]:
-        claims: dict[Name, Any] = {}
+    def with_ties(self, names: list[Name]) -> list[Name]:
+        """These tables, and those that are other names for one of them."""
+        chosen = set(names)
+        return [name for tie in self.ties if not chosen.isdisjoint(tie) for name in tie]
+
+    def gradient(self, sources: list[Source]) -> Contents:
+        claims: Contents = {}
         for source in sources:
-            contents = self._pair_up(_contents(source.path), source.path)
-            for name, claim in _named(source, contents):
-                table, label = self._table_for(name, source), _label(name, source.path)
-                self._refuse_misfit(claim, table, label)
-                _add(claims, table, claim, source)
-        return claims
+            wanted, contents = read(source)
+            contents = self._pair_up(_arrays(contents), source.path)
+            for name, claim in named(wanted, contents, source.path).items():
+                if (table := self._table_for(name, source.path)) in self._wanted:
+                    self._refuse_misfit(claim, table, label(name, source.path))
+                    add(claims, table, claim, source.path)
+        # The gradients of tied tables add, but one that was saved under both names counts once.
+        distinct = {(_place(self.arrays[k]), _place(claim)): k for k, claim in claims.items()}
+        return {name: claims[name] for name in distinct.values()}
 
     def indices(self, sources: list[Source], option: str) -> dict[Name, Indices]:
         chosen: dict[Name, Indices] = {}
         for source in sources:
-            is_text = Path(source.path).suffix.lower() not in READERS
-            contents: Any = {None: read_ids(source.path)} if is_text else _contents(source.path)
-            for name, ids in _named(source, contents):
-                table, label = self._table_for(name, source), _label(name, source.path)
-                if ids.size == 0:
-                    raise ValueError(f"{label} holds no ids; add some, or leave {option} out")
-                within = self._within(ids, table, label, columns=option == "--cols")
-                _add(chosen, table, np.unique(within), source)
+            wanted, contents = _read_indices(source)
+            path = shown(source.path)
+            for name, ids in named(wanted, _arrays(contents), path).items():
+                table, origin = self._table_for(name, path), label(name, path)
+                within = self._within(ids, table, origin, columns=option == "--cols")
+                if within.size == 0:
+                    raise ValueError(f"{origin} holds no ids; add some, or leave {option} out")
+                add(chosen, table, np.unique(within), path)
         return chosen
 
-    def _table_for(self, name: Name, source: Source) -> Name:
-        if name in self._floats:
-            return name
-        if len(self._floats) == 1 and None in (name, self._floats[0]):
-            return self._floats[0]
-        known = ", ".join(map(repr, self._floats[:8])) + ", ..." * (len(self._floats) > 8)
-        if name is None:
-            raise ValueError(f"{source.path} could belong to any of {known}; write NAME=FILE")
-        raise ValueError(f"{source.path}: there is no table of floats named {name!r}, only {known}")
+    def _under(self, name: str) -> list[Name]:
+        """The table of that name, or else all whose names begin with it and a dot."""
+        if None in self.arrays:
+            raise ValueError(
+                f"--wrt {name}, but {self._origins[None]} is one table; leave --wrt out"
+            )
+        below = [one for one in self._tables if f"{one}".startswith(f"{name}.")]
+        return below if below and name not in self._tables else [self._known(name, "--wrt")]
 
-    def _pair_up(self, contents: dict[Name, Any], path: str) -> dict[Name, Any]:
+    def _table_for(self, name: Name, path: str) -> Name:
+        if name is not None:
+            return None if None in self.arrays else self._known(name, path)
+        if len(self.checked) > 1:
+            raise ValueError(
+                f"{path} could belong to any of {listing(self.checked)}; write NAME=FILE"
+            )
+        return self.checked[0]
+
+    def _known(self, name: str, subject: str) -> Name:
+        if name in self._tables:
+            return name
+        message = f"{subject}: there is no table of floats named {name!r}, only {listing(list(self._tables))}"
+        if nested := next((one for one in self._tables if f"{one}".endswith(f".{name}")), None):
+            message += f"; to take a nested dict alone, write --params {nested.removesuffix(f'.{name}')}=FILE"
+        raise ValueError(message)
+
+    def _uncheckable(self, table: Name) -> TypeError:
+        return TypeError(
+            f"{self._origins[table]} holds {self._unchecked[table]}, which cannot be checked; "
+            "save it as float32, or name only other tables with --wrt"
+        )
+
+    def _pair_up(self, contents: Contents, path: str) -> Contents:
         """Makes one RowSparse of NAME.ids and NAME.values, unless tables have those names."""
         for key in list(contents):
             match = _SPARSE_IDS.fullmatch(key or "")
@@ -81,67 +114,50 @@ class Tables:
             partner = match[0].removesuffix("ids") + "values"
             if partner not in contents:
                 raise ValueError(f"{path} has {key!r} but no {partner!r}; save both")
-            sparse = RowSparse(contents.pop(key), contents.pop(partner))
-            _add(contents, match[1], sparse, Source(None, path))
+            add(contents, match[1], RowSparse(contents.pop(key), contents.pop(partner)), path)
         return contents
 
-    def _refuse_misfit(self, claim: Array | RowSparse, table: Name, label: str) -> None:
-        shape = self.arrays[table].shape
+    def _refuse_misfit(self, claim: Any, table: Name, origin: str) -> None:
+        if table in self._unchecked:
+            raise self._uncheckable(table)
+        shape, dtype = self.arrays[table].shape, self.arrays[table].dtype
         if isinstance(claim, RowSparse):
-            ids, values = self._within(claim.ids, table, label), claim.values
+            ids, values = self._within(claim.ids, table, origin), claim.values
             fits = values.shape in ((len(ids), *shape[1:]), (*claim.ids.shape, *shape[1:]))
             has = f"{len(ids)} ids and values of shape {values.shape}"
         else:
-            values, fits, has = claim, claim.shape == shape, f"shape {claim.shape}"
+            values, fits, has = claim, claim.shape == shape, f"shape {tuple(claim.shape)}"
         if not fits:
-            raise ValueError(f"{label} has {has}, but {self._origins[table]} has shape {shape}")
-        is_real = self.arrays[table].dtype.kind != "c"
-        is_numeric = values.dtype.kind in "biu" or _holds_floats(values, label)
-        if not is_numeric or (is_real and values.dtype.kind == "c"):
+            raise ValueError(f"{origin} has {has}, but {self._origins[table]} has shape {shape}")
+        if not isinstance(values, np.ndarray):  # a sparse tensor, whose type the check looks at
+            return
+        if kind := unchecked_type(values.dtype):
+            raise TypeError(f"{origin} holds {kind}, which cannot be checked; save it as float32")
+        is_numeric = values.dtype.kind in "biu" or is_inexact(values.dtype)
+        if not is_numeric or (values.dtype.kind == "c" and dtype.kind != "c"):
             raise TypeError(
-                f"{label} holds {values.dtype}, but {self._origins[table]} holds "
-                f"{self.arrays[table].dtype}"
+                f"{origin} holds {values.dtype}, but {self._origins[table]} holds {dtype}"
             )
 
-    def _within(self, ids: Array, table: Name, label: str, columns: bool = False) -> Indices:
+    def _within(self, ids: Array, table: Name, origin: str, columns: bool = False) -> Indices:
         shape, lines = self.arrays[table].shape, "columns" if columns else "rows"
         count = shape[-1 if columns else 0] if len(shape) > columns else 0
         subject = f"{self._origins[table]}, which has {count} {lines}"
-        return wrap_indices(as_indices(ids, label), count, label, subject)
+        return wrap_indices(as_indices(ids, origin), count, origin, subject)
 
 
-def _contents(path: str) -> dict[Name, Any]:
-    loaded = load(path)
-    if isinstance(loaded, dict) and not loaded:
-        raise ValueError(f"{path} holds no arrays")
-    return loaded if isinstance(loaded, dict) else {None: loaded}
+def _read_indices(source: Source) -> tuple[Name, Contents]:
+    if Path(source.path).suffix.lower() in READERS:
+        return read(source)
+    return source.name, {None: read_ids(source.path)}
 
 
-def _named(source: Source, contents: dict[Name, Any]) -> Iterator[tuple[Name, Any]]:
-    """With NAME=FILE, the file's one array or else its array of that name. Otherwise all."""
-    if source.name is None:
-        yield from contents.items()
-    elif len(contents) == 1:
-        yield source.name, next(iter(contents.values()))
-    elif source.name in contents:
-        yield source.name, contents[source.name]
-    else:
-        raise ValueError(f"{source.path} holds several arrays, and none is named {source.name!r}")
+def _arrays(contents: Contents) -> Contents:
+    return {name: value for name, value in contents.items() if is_array(value)}
 
 
-def _add(arrays: dict[Name, Any], name: Name, array: Any, source: Source) -> None:
-    if name in arrays:
-        table = "the table" if name is None else repr(name)
-        raise ValueError(f"{source.path} gives a second array for {table}; give only one")
-    arrays[name] = array
-
-
-def _label(name: Name, path: str) -> str:
-    return path if name is None else f"{name!r} in {path}"
-
-
-def _holds_floats(array: Array, label: str) -> bool:
-    try:
-        return is_inexact(array.dtype)
-    except TypeError as error:
-        raise TypeError(f"{label}: {error}") from None
+def _place(value: object) -> Hashable:
+    """The same for two views of the same memory."""
+    if isinstance(value, np.ndarray) and value.size > 0:
+        return value.ctypes.data, value.shape, value.strides, value.dtype
+    return id(value)
