@@ -222,6 +222,8 @@ def test_an_id_list_reads_the_same_however_it_was_saved(run, text):
         (b"99999999999999999999\n", "line 1"),
         (b"1500\n", "1500 rows"),
         (b"\n\n", "no ids"),
+        (b"item_id\n", "no ids"),
+        (b",item_id\n0,\n1,\n", "no ids"),
         ("3\n".encode("utf-16"), "UTF-8"),
     ],
 )

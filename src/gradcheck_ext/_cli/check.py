@@ -3,13 +3,13 @@
 import argparse
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from typing import Any
 
 from .._entry import check
-from .._problem import Native, PyTree
+from .._problem import Native
 from .._report import Report
 from .arguments import AddParser, Source, add_common_options, common_keywords, policy
 from .contents import Contents, Name, listing, merged
@@ -84,9 +84,8 @@ def examine(options: argparse.Namespace) -> Report:
     if files_of(options).count(STANDARD_INPUT) > 1:
         raise ValueError("standard input can be read only once; put the other ids in a file")
     tables = Tables(options.params, options.wrt)
-    grad: PyTree = tables.gradient(options.grad)
-    rows: PyTree = tables.indices(options.rows, "--rows") or None
-    cols: PyTree = tables.indices(options.cols, "--cols") or None
+    grad = tables.gradient(options.grad)
+    rows, cols = tables.indices(options.rows, "--rows"), tables.indices(options.cols, "--cols")
     data, _ = merged(options.data)
     given = tables.with_ties(list(grad))
     others = sorted(set(tables.checked) - set(given), key=str)
@@ -94,24 +93,20 @@ def examine(options: argparse.Namespace) -> Report:
     for text in notes:
         note(text)
 
-    # What the loss prints is no part of the report.
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr):  # what the loss prints is no part of the report
         loss = Loss(options.loss, tables.dtype, data.get(None, data or None))
-        x: PyTree = tables.arrays
-        if None in x or (len(x) == 1 and isinstance(loss.function, Native)):
-            x, grad, rows, cols = (
-                one and next(iter(one.values())) for one in (x, grad, rows, cols)
-            )
-        keywords = {"policy": options.policy, "reduce": options.reduce, **common_keywords(options)}
-        with _connected(options.scheduler) as client:
-            f, args = (loss, ()) if client else (loss.function, loss.args)
-            run = partial(
-                check, f, x, grad, args=args, rows=rows, cols=cols, executor=client, **keywords
-            )
-            report = (
-                in_stages(run, given, others, options.max_evals) if isinstance(x, dict) else run()
-            )
+        with _checking(loss, options) as run:
+            x = tables.arrays
+            if None in x or (len(x) == 1 and isinstance(loss.function, Native)):
+                report = run(_only(x), _only(grad), rows=_only(rows), cols=_only(cols))
+            else:
+                on_tables = partial(run, x, grad, rows=rows or None, cols=cols or None)
+                report = in_stages(on_tables, given, others, options.max_evals)
     return report.with_notes(notes)
+
+
+def _only(contents: Contents) -> Any:
+    return next(iter(contents.values()), None)
 
 
 def _assumptions(tables: Tables, grad: Contents, unclaimed: list[Name]) -> Iterator[str]:
@@ -129,20 +124,25 @@ def _assumptions(tables: Tables, grad: Contents, unclaimed: list[Name]) -> Itera
 
 
 @contextmanager
-def _connected(address: str | None) -> Iterator[Any]:
-    if address is None:
-        yield None
-        return
+def _checking(loss: Loss, options: argparse.Namespace) -> Iterator[Callable[..., Report]]:
+    """`check`, with the loss and the options filled in."""
+    keywords = {"policy": options.policy, "reduce": options.reduce, **common_keywords(options)}
+    if options.scheduler is None:
+        yield partial(check, loss.function, args=loss.args, **keywords)
+    else:
+        with _connect(options.scheduler) as client:
+            yield partial(check, loss, executor=client, **keywords)
+
+
+def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
         raise ImportError("--scheduler needs Dask: pip install 'gradcheck_ext[dask]'") from None
     try:
-        client = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
+        return Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise ConnectionError(f"there is no Dask scheduler at {address}: {error}") from None
-    with client:
-        yield client
 
 
 def describe_error(error: BaseException, options: argparse.Namespace) -> str:

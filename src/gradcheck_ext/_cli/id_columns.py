@@ -45,9 +45,9 @@ def id_column(lines: list[str], label: str) -> list[Cell] | None:
             )
         for k, text in row.cells.items():
             columns[k].append(text)
-    if not rows:
+    if names.keys().isdisjoint(columns):
         return []
-    if not names.keys() & columns.keys() or (list(names.values()) == ["0"] and len(columns) == 1):
+    if list(names.values()) == ["0"] and len(columns) == 1:
         return None  # only an empty column made it look like pandas' header
 
     chosen = _choose(columns, names, f"{label}, {header.place}")

@@ -94,9 +94,11 @@ class Tables:
     def _known(self, name: str, subject: str) -> Name:
         if name in self._tables:
             return name
-        message = f"{subject}: there is no table of floats named {name!r}, only {listing(list(self._tables))}"
-        if nested := next((one for one in self._tables if f"{one}".endswith(f".{name}")), None):
-            message += f"; to take a nested dict alone, write --params {nested.removesuffix(f'.{name}')}=FILE"
+        known = list(self._tables)
+        message = f"{subject}: there is no table of floats named {name!r}, only {listing(known)}"
+        if nested := next((one for one in known if one and one.endswith(f".{name}")), None):
+            key = nested.removesuffix(f".{name}")
+            message += f"; to take a nested dict alone, write --params {key}=FILE"
         raise ValueError(message)
 
     def _uncheckable(self, table: Name) -> TypeError:
