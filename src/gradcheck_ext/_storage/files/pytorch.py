@@ -3,7 +3,6 @@
 import pickle
 import re
 import warnings
-import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +49,8 @@ def map_pytorch(file: Path) -> Any:
 
 
 def _refuse_unmappable(file: Path) -> None:
+    import zipfile
+
     with file.open("rb") as stream:
         start = stream.read(32)
     if _LEGACY_MAGIC in start:

@@ -1,6 +1,5 @@
 """Mapping a .safetensors file."""
 
-import json
 import math
 from pathlib import Path
 
@@ -29,6 +28,8 @@ _FOREIGN_NAMES = {
 
 
 def map_safetensors(file: Path) -> dict[str, Array]:
+    import json
+
     try:
         from safetensors import safe_open
     except ImportError:

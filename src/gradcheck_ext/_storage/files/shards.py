@@ -1,6 +1,5 @@
 """Checkpoints in several files, and the folders that hold them."""
 
-import json
 import re
 from pathlib import Path, PurePath
 from typing import Any
@@ -54,6 +53,8 @@ def read_index(index: Path) -> dict[str, Any]:
 
 def _weight_map(index: Path) -> dict[str, str]:
     """The shard of each name."""
+    import json
+
     try:
         homes = json.loads(index.read_bytes())["weight_map"]
         shards = {name: PurePath(shard) for name, shard in homes.items()}
