@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ._arrays import exec_via_cpu
 from ._claims import RowSparse
-from ._entry import GradientError, assert_gradient, check, checkgrad, numerical_gradient
+from ._entry import GradientError, assert_gradient, check, check_ops, checkgrad, numerical_gradient
 from ._problem import Exhaustive, Largest, Sample, Sweep, native
 from ._report import Finding, Report, Status
 from ._storage import load
@@ -26,6 +26,7 @@ __all__ = [
     "Sweep",
     "assert_gradient",
     "check",
+    "check_ops",
     "checkgrad",
     "exec_via_cpu",
     "load",

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -37,9 +36,8 @@ def _holds_floats(leaf: jax.Array) -> bool:
     return isinstance(leaf.dtype, np.dtype) and is_inexact(leaf.dtype)  # a random key's is not
 
 
-def _weakly_typed(lend: Callable[[], jax.Array]) -> jax.Array:
+def weakly_typed(array: jax.Array) -> jax.Array:
     """So that it does not widen the arrays that it meets."""
-    array = lend()
     types = {"new_dtype": array.dtype, "weak_type": True, "sharding": None}
     weak: jax.Array = jax.lax.convert_element_type_p.bind(array, **types)
     return weak
@@ -69,7 +67,7 @@ class Jax(Framework):
                 return jnp.copy(work.native).block_until_ready()
             return jax.device_put(work, leaf.sharding) if leaf.committed else _put(work)
 
-        return partial(_weakly_typed, lend) if leaf.weak_type else lend
+        return (lambda: weakly_typed(lend())) if leaf.weak_type else lend
 
     def like(self, values: Values, leaf: jax.Array) -> Any:
         return values.native if isinstance(values, DeviceArray) else _put(values)

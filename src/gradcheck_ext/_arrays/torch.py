@@ -55,6 +55,16 @@ def clone_like(values: Tensor, like: Tensor) -> Tensor:
     return copy
 
 
+def clone_as_it_lies(tensor: Tensor) -> Tensor:
+    """Like `clone_like`, and where entries share memory, so do those of the copy."""
+    size = span(tensor.shape, tensor.stride())
+    if not shares_entries(tensor.shape, tensor.stride()) or size > room_for(tensor.numel()):
+        return clone_like(tensor, tensor)
+    memory = tensor.new_zeros(max(size, tensor.numel()))  # a careless kernel stays in bounds
+    memory[:size] = tensor.as_strided((size,), (1,))
+    return memory.as_strided(tensor.shape, tensor.stride())
+
+
 def versions_of(tensors: Sequence[Tensor]) -> list[int]:
     return [tensor._version for tensor in tensors]
 
@@ -91,19 +101,19 @@ def _as_it_lies(array: Values) -> Tensor:
     return _wrap(vector).as_strided(array.shape, strides, offset).detach()
 
 
-def _is_wrapper(tensor: Tensor) -> bool:
+def is_wrapper(tensor: Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 def _has_memory(tensor: Tensor) -> bool:
     """Whether its values lie in its storage as its strides say, up to their signs."""
-    if tensor.layout is not torch.strided or _is_wrapper(tensor) or tensor._is_zerotensor():
+    if tensor.layout is not torch.strided or is_wrapper(tensor) or tensor._is_zerotensor():
         return False
     return tensor.untyped_storage().nbytes() > 0 or tensor.numel() == 0
 
 
 def _plain_copy(tensor: Tensor) -> Tensor:
-    if _is_wrapper(tensor) or tensor.is_meta:
+    if is_wrapper(tensor) or tensor.is_meta:
         raise TypeError(
             f"the values of a {type(tensor).__name__} on {tensor.device} cannot be reached; pass a "
             "plain tensor, and wrap it inside f"

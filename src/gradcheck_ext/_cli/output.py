@@ -1,9 +1,10 @@
 """What the command leaves behind: a report, and an exit code."""
 
+import argparse
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from .._report import Report, Status
 from .._storage import READERS
@@ -15,6 +16,19 @@ INTERRUPTED = 130
 # Of inputs that no option names: the shards of a checkpoint, its index, and the loss's modules.
 _INPUT_ENDINGS = (*READERS, "index.json", ".py")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def exit_code(command: Callable[[], int], options: argparse.Namespace) -> int:
+    try:
+        return command()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except (Exception, SystemExit) as error:  # Python's own exit code would read as a verdict
+        if options.traceback:
+            sys.excepthook(type(error), error, error.__traceback__)
+        message = " ".join(options.describe(error, options).splitlines())
+        print("gradcheck-ext:", message, file=sys.stderr)
+        return BAD_USAGE
 
 
 def refuse_bad_destination(option: str, target: str | None, inputs: Iterable[str]) -> None:

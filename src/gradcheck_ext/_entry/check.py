@@ -9,6 +9,7 @@ from .._core import Undo
 from .._core import check as run_engine
 from .._problem import Call, Function, Inputs, Policy, PyTree, engine_options
 from .._report import Report, Status
+from .pausing import pause_recordings
 from .progress import showing
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ def check(
     if not (reference is None or callable(reference)):
         raise TypeError(f"reference is a {type(reference).__name__}; it must be a function like f")
     with Undo() as undo:
+        pause_recordings(undo)
         inputs = Inputs(
             x, undo, wrt=wrt, rows=rows, cols=cols, inplace=inplace, max_memory=max_memory
         )

@@ -12,8 +12,8 @@ DELAY = 3.0  # seconds
 
 
 class Bar:
-    def __init__(self, delay: float) -> None:
-        self._due = monotonic() + delay
+    def __init__(self, delay: float, unit: str) -> None:
+        self._due, self._unit = monotonic() + delay, unit
         self._bar: Any = None
 
     def __call__(self, examined: int, total: int) -> None:
@@ -23,7 +23,11 @@ class Bar:
             from tqdm import tqdm  # type: ignore[import-untyped]
 
             # Without miniters, the clock would stand still for as long as one part takes.
-            style: dict[str, Any] = {"unit": " entries", "unit_scale": True, "miniters": 0}
+            style: dict[str, Any] = {
+                "unit": f" {self._unit}",
+                "unit_scale": total > 999,
+                "miniters": 0,
+            }
             self._bar = tqdm(desc="Checking", initial=examined, total=total, leave=False, **style)
         self._bar.total = total
         self._bar.update(examined - self._bar.n)
@@ -34,7 +38,7 @@ class Bar:
 
 
 @contextmanager
-def showing(progress: bool | Progress | None) -> Iterator[Progress | None]:
+def showing(progress: bool | Progress | None, unit: str = "entries") -> Iterator[Progress | None]:
     """What the engine is to call with the entries examined so far and their total, if anything."""
     if callable(progress):
         yield progress
@@ -44,7 +48,7 @@ def showing(progress: bool | Progress | None) -> Iterator[Progress | None]:
             "(examined, total)"
         )
     elif progress or (progress is None and _is_watched()):
-        bar = Bar(0 if progress else DELAY)
+        bar = Bar(0 if progress else DELAY, unit)
         try:
             yield bar
         finally:

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from .._core import to_string
-from .data import Finding, Path, ReportData, Status
+from .data import Finding, Op, Path, ReportData, Status
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -13,7 +12,9 @@ class Report(ReportData):
     """True for a pass alone. Print it for a summary; docs/reports.md explains each field."""
 
     def __repr__(self) -> str:
-        return to_string(self.result)
+        from .text import to_text
+
+        return to_text(self)
 
     def _repr_html_(self) -> str:
         from .html import to_html

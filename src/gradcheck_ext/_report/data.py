@@ -1,8 +1,9 @@
 """The engine's report, with the path in x of each array that it speaks of."""
 
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Generic, Self, TypeVar
@@ -56,6 +57,30 @@ class ArrayReport:
         return cls(path, **fields)
 
 
+@dataclass(frozen=True)
+class Op:
+    """An op or a submodule that was checked alone."""
+
+    name: str
+    module: str | None  # its path in the outermost module
+    source: str  # file:line
+    report: "ReportData"
+    rule: str = ""  # its function that holds the derivative
+    calls: int = 1  # that are like the one that was checked, that one included
+    _save: Callable[[str], str] | None = field(default=None, repr=False, compare=False)
+
+    def save(self, folder: str | os.PathLike[str]) -> str:
+        """Writes the inputs of a failure and a script that shows it. Returns the script's path."""
+        if self._save is None:
+            raise ValueError(
+                f"the inputs of {self.name} were not kept; only those of a failure are"
+            )
+        return self._save(os.fspath(folder))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_save": None}
+
+
 class _Field(Generic[T]):
     """The engine's field of the same name."""
 
@@ -70,6 +95,8 @@ class _Field(Generic[T]):
 class ReportData:
     result: Result
     paths: Sequence[Path]  # one for each of the result's arrays
+    ops: Sequence[Op] = field(default_factory=list)
+    is_of_whole: bool = True  # otherwise the result only sums up the ops
 
     resolution = _Field[float]()
     error_bound = _Field[float]()
@@ -98,6 +125,11 @@ class ReportData:
         pairs = zip(self.paths, self.result.arrays, strict=True)
         return [ArrayReport.at(path, one) for path, one in pairs if one.coverage.total > 0]
 
+    @property
+    def calls_left_out(self) -> int:
+        """For being like one that was checked."""
+        return sum(op.calls - 1 for op in self.ops)
+
     def __bool__(self) -> bool:
         return self.result.status == Status.PASS
 
@@ -109,7 +141,7 @@ class ReportData:
 
     def replace(self, **fields: object) -> Self:
         """A copy with other values for some of the engine's fields."""
-        return type(self)(self.result.replace(**fields), self.paths)
+        return type(self)(self.result.replace(**fields), self.paths, self.ops, self.is_of_whole)
 
     def with_notes(self, notes: Sequence[str]) -> Self:
         return self.replace(notes=list(dict.fromkeys([*self.notes, *notes]))) if notes else self

@@ -5,15 +5,28 @@ from html import escape
 
 from .._core import place_of, summarize
 from .data import ReportData, Status
+from .text import OP_HEADS, lead, op_remarks, op_row
 
 _COLOURS = {Status.PASS: "#1a7f37", Status.FAIL: "#cf222e", Status.INCONCLUSIVE: "#9a6700"}
 _MOST_ROWS = 200
 
 
 def to_html(report: ReportData) -> str:
-    result, colour = report.result, _COLOURS[report.status]
-    summary = summarize(result)
-    parts = [f'<p><b style="color:{colour}">{summary.verdict}</b>: {escape(summary.headline)}</p>']
+    colour, summary = _COLOURS[report.status], summarize(report.result)
+    headline = lead(report) if report.ops else summary.headline
+    parts = [f'<p><b style="color:{colour}">{summary.verdict}</b>: {escape(headline)}</p>']
+    if report.ops:
+        if report.ops[0].report.status == report.status != Status.PASS:
+            parts += _details(report.ops[0].report)
+        parts.append(_table(OP_HEADS, list(map(op_row, report.ops))))
+        parts += [f"<p>{escape(remark)}</p>" for remark in op_remarks(report)]
+    if report.is_of_whole:
+        parts += ["<p><b>The whole module</b></p>"] * bool(report.ops) + _details(report)
+    return f'<div style="border-left:4px solid {colour};padding-left:1em">{"".join(parts)}</div>'
+
+
+def _details(report: ReportData) -> list[str]:
+    result, summary, parts = report.result, summarize(report.result), []
     if findings := [
         (place_of(result, one), f"{one.claimed:.6g}", f"{one.measured:.6g}", f"{one.error:.2g}")
         for one in result.findings
@@ -33,8 +46,7 @@ def to_html(report: ReportData) -> str:
             for one in sorted(report.arrays, key=lambda one: one.status == Status.PASS)
         ]
         parts.append(_table(("array", "shape", "verdict", "error bound", "resolution"), arrays))
-    parts += [f"<p>{escape(remark)}</p>" for remark in summary.remarks]
-    return f'<div style="border-left:4px solid {colour};padding-left:1em">{"".join(parts)}</div>'
+    return parts + [f"<p>{escape(remark)}</p>" for remark in summary.remarks]
 
 
 def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

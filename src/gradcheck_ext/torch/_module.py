@@ -14,9 +14,11 @@ from .._claims.torch.alterations import switch_off_alterations, unpadded_rows
 from .._claims.torch.isolation import Isolated, tensors_of, unshare
 from .._core import Undo
 from .._entry import check
+from .._entry.pausing import pause_recordings
 from .._problem import Call, as_indices, take_turn
 from .._problem.torch_state import RandomState, Snapshot
-from .._report import Report
+from .._report import Report, Status
+from ._culprit import with_culprit
 
 _ALL_EMPTY = (
     "every parameter that is to be checked is empty. A layer that keeps its weights in buffers, and "
@@ -57,6 +59,8 @@ def check_module(
     with Undo() as undo:
         tensors = tensors_of(module)
         take_turn(tensors, undo, reseeds=True)
+        pause_recordings(undo)
+        options["examples"] = Call.of(loss, examples=options.get("examples")).examples
         calls = _initialise(module, loss, options)
         if options.get("max_evals") is not None:
             options["max_evals"] = max(1, options["max_evals"] - calls)
@@ -76,6 +80,8 @@ def check_module(
         f = Isolated(of_parameters, {"module": module}, parameters, rows, random, undo)
         report = check(f, parameters, inplace=True, **options)
         f.refuse_lasting_step()
+        if report.status == Status.FAIL:
+            report = with_culprit(report, module, loss, f, parameters, options)
     return report.with_notes(notes).replace(evaluations=max(report.evaluations, f.calls) + calls)
 
 
@@ -95,7 +101,6 @@ def _initialise(module: nn.Module, loss: Callable[..., Any], options: dict[str, 
     if not lazy:
         return 0
     call = Call.of(loss, options.get("args", ()), options.get("kwargs"), options.get("examples"))
-    options["examples"] = call.examples
     with Undo() as undo:
         leave_inference_mode(undo)
         switch_off_alterations(module, undo)

@@ -15,13 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
-from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
 
 from ..._arrays.torch import TORCH_DTYPES
 from ..._core import Undo
 from ..._problem import StandIns
 from ..._storage import has_room
+from ..torch.interception import intercept_functions
 from .widener import Function, Widener
 
 _WIDER: dict[object, dict[torch.dtype, torch.dtype]] = {
@@ -134,12 +134,12 @@ def _outside_transforms(tensor: Tensor) -> Any:
     return nullcontext() if is_theirs else temporarily_clear_interpreter_stack()
 
 
-def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+def _widen_arguments(_: type, proceed: Function, /, *args: Any, **kwargs: Any) -> Any:
     """A Function is handed its tensors without the mode being asked."""
     if mode := getattr(_running, "mode", None):
         with torch._C.DisableTorchFunction():
             args = tuple(map(mode.widen, args))
-    return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
+    return proceed(*args, **kwargs)
 
 
 class _Settings:
@@ -153,8 +153,7 @@ class _Settings:
             cls.users.add(threading.get_ident())
             if len(cls.users) > 1:
                 return
-            cls.undo.push(_forget_apply)
-            _SingleLevelFunction.apply = classmethod(_apply)  # type: ignore[attr-defined]
+            intercept_functions(_widen_arguments, cls.undo)
             if "torch._dynamo" in sys.modules:  # nothing is compiled for the wide type
                 stance = torch.compiler.set_stance("force_eager")
                 cls.undo.push(stance.__exit__, None, None, None)
@@ -184,11 +183,6 @@ def _forbid_tf32(undo: Undo) -> None:
             if (shortcut := getattr(switch, "fp32_precision", "")) in ("tf32", "bf16"):
                 undo.push(setattr, switch, "fp32_precision", shortcut)
                 switch.fp32_precision = "ieee"
-
-
-def _forget_apply() -> None:
-    if "apply" in vars(_SingleLevelFunction):
-        del _SingleLevelFunction.apply  # type: ignore[attr-defined]
 
 
 def _leave(mode: _Mode) -> None:

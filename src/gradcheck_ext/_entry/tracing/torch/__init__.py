@@ -1,0 +1,1 @@
+"""Recording and replaying PyTorch's ops and modules."""
