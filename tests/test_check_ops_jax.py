@@ -172,3 +172,19 @@ def test_a_failure_is_saved_with_a_script_that_shows_it(tmp_path, backward):
     (op,) = gx.check_ops(jax.grad(loss) if backward else loss, X.astype("bfloat16")).ops
     shown = subprocess.run([sys.executable, op.save(tmp_path)], capture_output=True, text=True)
     assert shown.returncode == 1 and str(op.report).splitlines()[1] in shown.stdout, shown.stderr
+
+
+def test_the_second_derivative_is_checked_where_it_is_used():
+    @jax.custom_jvp
+    def sine(x):
+        return jnp.sin(x)
+
+    sine.defjvps(lambda tangent, _, x: tangent * jax.lax.stop_gradient(jnp.cos(x)))
+    assert gx.check_ops(jax.jit(jax.grad(lambda x: sine(x).sum())), X[0])
+    assert gx.check_ops(jax.hessian(lambda x: sine(x).sum()), X[0]).status == "fail"
+
+
+def test_a_rule_that_returns_other_outputs():
+    op = jax.custom_vjp(lambda x: jnp.sin(x))
+    op.defvjp(lambda x: (1.2 * jnp.sin(x), x), lambda x, u: (u * jnp.cos(x),))
+    assert "other outputs" in gx.check_ops(op, X).reason

@@ -10,9 +10,10 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+import torch_layers  # noqa: E402
 from cases import language_model  # noqa: E402
 from torch import nn  # noqa: E402
-from torch.autograd import Function  # noqa: E402
+from torch.autograd import Function, forward_ad  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 from torch_layers import function, normal  # noqa: E402
 
@@ -63,6 +64,11 @@ class Layer(nn.Module):
 
 
 X = torch.randn(5, 6, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(autouse=True)
+def nothing_compiled():
+    torch.compiler.reset()  # it compiles one function only so many times
 
 
 def verdicts(report):
@@ -275,7 +281,6 @@ def test_ops_inside_a_checkpoint(reentrant, backward):
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 @pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1.1, "fail")])
 def test_a_compiled_region_is_one_op(backend, factor, status):
-    torch.compiler.reset()
     model = torch.compile(nn.Sequential(Layer(), Layer(factor)), backend=backend, fullgraph=True)
     report = gx.check_ops(lambda: sine(model(X)).sum().backward())
     assert sorted(verdicts(report)) == [("Sine", "pass"), ("torch.compile(Sequential)", status)]
@@ -467,3 +472,126 @@ def test_a_failure_is_saved_with_a_script_that_shows_it(tmp_path):
     assert {one.suffix for one in tmp_path.iterdir()} == {".py", ".safetensors"}
     with pytest.raises(ValueError, match="not kept"):
         gx.check_ops(sine, x).ops[0].save(tmp_path)
+
+
+def test_a_first_call_at_zeros_does_not_stand_for_the_later_ones():
+    product = function(
+        lambda ctx, x, state: ctx.save_for_backward(x, state) or x * state + x,
+        lambda ctx, u: (u * (2 * ctx.saved_tensors[1] + 1), u * ctx.saved_tensors[0]),
+    )
+
+    def f(x, steps):
+        state = torch.zeros_like(x).requires_grad_()
+        for _ in range(steps):
+            state = product(x, state)
+
+    report = gx.check_ops(f, normal(9), 1)
+    assert report and "All entries of state are equal" in str(report)
+    assert [(op.report.status, op.calls) for op in gx.check_ops(f, normal(9), 4).ops] == [
+        ("fail", 3),
+        ("pass", 1),
+    ]
+
+
+@pytest.mark.parametrize("takes_weights", [False, True])
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (2, "fail")])
+def test_an_op_answers_for_the_weights_of_a_module_that_it_is_handed(takes_weights, factor, status):
+    def forward(ctx, layer, x, *weights):
+        ctx.layer, ctx.x = layer, x
+        return layer(x)
+
+    def backward(ctx, u):
+        with torch.enable_grad():
+            y = ctx.layer(x := ctx.x.detach().requires_grad_())
+        if takes_weights:
+            dx, *rest = torch.autograd.grad(y, (x, *ctx.layer.parameters()), u)
+            return None, dx, *(factor * one for one in rest)
+        y.backward(factor * u)
+        return None, x.grad / factor
+
+    layer, x = nn.Linear(6, 3), normal(5, 6, dtype=torch.float32)
+    weights = list(layer.parameters()) * takes_weights
+    assert gx.check_ops(function(forward, backward), layer, x, *weights).status == status
+    assert layer.weight.grad is None
+
+
+def test_a_gradient_that_is_added_to_grad_directly():
+    def forward(ctx, w):
+        ctx.w = w
+        return 2 * w
+
+    def backward(ctx, u):
+        ctx.w.grad = 2 * u + (0 if ctx.w.grad is None else ctx.w.grad)
+
+    assert gx.check_ops(function(forward, backward), nn.Parameter(X.clone()))
+
+
+def test_a_kernel_may_write_its_gradient_over_its_input():
+    def forward(ctx, x):
+        ctx.x = x
+        return x.sin()
+
+    op = function(forward, lambda ctx, u: ctx.x.data.cos_().mul_(u))
+    assert gx.check_ops(lambda x: op(2 * x).square().sum().backward(), normal(9))
+
+
+def test_the_second_derivative_is_checked_where_it_is_used():
+    def forward(ctx, x):
+        ctx.y = x.tanh()
+        return ctx.y.clone()
+
+    def step(op, x, w, penalty):
+        (slope,) = torch.autograd.grad(op(x @ w).sum(), x, create_graph=True)
+        (slope.square().sum() if penalty else w.sum()).backward()
+
+    once, x, w = function(forward, lambda ctx, u: u * (1 - ctx.y**2)), normal(3, 4), normal(4, 4)
+    assert gx.check_ops(step, once, x, w, False) and gx.check_ops(step, sine, x, w, True)
+    assert "second derivative" in str(gx.check_ops(step, once, x, w, True))
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (2, "fail")])
+def test_forward_mode(factor, status):
+    def f(x):
+        with forward_ad.dual_level():
+            torch_layers.sine(jvp_factor=factor)(forward_ad.make_dual(x, x))
+
+    assert [(op.rule, op.report.status) for op in gx.check_ops(f, X).ops] == [("jvp", status)]
+
+
+def test_state_that_calls_share():
+    def forward(ctx, x, workspace):
+        ctx.slope = torch.cos(x, out=workspace)
+        return x.sin()
+
+    op, shared = function(forward, lambda ctx, u: (u * ctx.slope, None)), torch.randn(9).double()
+    assert gx.check_ops(lambda x: op(op(x, shared), shared.clone()).sum().backward(), normal(9))
+    report = gx.check_ops(lambda x: op(op(x, shared), shared).sum().backward(), normal(9))
+    assert report.status == "fail" and "really returned" in str(report)
+
+
+def test_layers_that_hand_their_activations_back_to_each_other():
+    state = {}
+
+    def forward(ctx, x, is_last):
+        state.update({"y": x.sinh()} if is_last else {})
+        return x.sinh()
+
+    def backward(ctx, u):
+        state["y"] = state["y"].asinh()
+        return u * state["y"].cosh(), None
+
+    op = function(forward, backward)
+    report = gx.check_ops(lambda x: op(op(x / 3, False), True).sum().backward(), normal(9))
+    assert report.status == "inconclusive" and "other calls" in report.reason
+
+
+@pytest.mark.parametrize("padding", [None, 0])
+def test_a_region_is_compiled_again_only_to_switch_off_padding(padding):
+    graphs, table = [], nn.Embedding(9, 4, padding_idx=padding)
+
+    @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+    def lookup(ids):
+        return table(ids).sin()
+
+    assert gx.check_ops(lookup, torch.tensor([0, 3, 3]))
+    assert len(graphs) == (1 if padding is None else 2)

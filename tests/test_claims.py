@@ -173,3 +173,18 @@ def test_second_derivatives_of_a_returned_gradient(x, factor, status):
         return -factor * scale * np.sin(x) * v
 
     assert gx.check(f, x, True, hvp=hvp, order=2, args=(3,)).status == status
+
+
+def test_a_claim_that_misreads_the_strides_of_its_upstream_gradient(rng):
+    def vjp(x, u):
+        return np.cos(x) * u.ravel(order="K").reshape(x.shape)
+
+    report = gx.check(np.sin, rng.normal(size=(30, 20)), vjp=vjp)
+    assert (report.status, report.cause.kind) == ("fail", "upstream-layout")
+
+
+def test_a_fault_all_over_a_large_array_is_found_without_halving_down_to_each_entry(rng):
+    x = rng.normal(size=(1000, 1000))
+    report = gx.check(lambda x: np.sin(x).sum(), x, 1.01 * np.cos(x))
+    assert (report.cause.kind, report.cause.extent) == ("scaled", "across x")
+    assert report.evaluations <= 130

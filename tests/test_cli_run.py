@@ -63,7 +63,8 @@ def test_run_stops_at_the_end_of_the_first_backward_pass(project):
     assert (
         done.returncode == 0 and done.stdout.startswith("PASS") and "Sine.backward" in done.stdout
     )
-    assert done.stderr == "training\n"
+    printed, stopped = done.stderr.splitlines()
+    assert printed == "training" and stopped.endswith("backward pass at kernels.py, line 15")
 
 
 @needs_torch
@@ -242,3 +243,12 @@ def test_without_the_flag_the_plugin_imports_nothing(project):
         assert not {"torch", "numpy", "gradcheck_ext"} & set(sys.modules)
     """
     assert project(*PYTEST, "-p", "no:hypothesispytest", test_it=tests).returncode == 0
+
+
+@needs_torch
+def test_a_saved_script_does_not_run_an_unguarded_one_and_files_are_flushed(project, tmp_path):
+    pytest.importorskip("safetensors")
+    script = KERNELS + "log = open('log', 'a')\nlog.write('ran')\nstep(2)"
+    assert project("gradcheck_ext", "run", "--save=.", "all.py", all=script).returncode == 1
+    assert "FAIL: Sine.backward" in project("check_Sine_1").stdout
+    assert (tmp_path / "log").read_text() == "ran"

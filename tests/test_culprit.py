@@ -1,5 +1,6 @@
 """A failed check_module names the op or the submodule that is wrong."""
 
+import abc
 import json
 
 import pytest
@@ -111,7 +112,7 @@ def test_inside_a_checkpoint(f, reentrant):
 
 
 def test_a_submodule_that_is_handed_a_cache():
-    class Cache:
+    class Cache(abc.ABC):  # noqa: B024
         def __init__(self):
             self.keys = []
 
@@ -151,3 +152,14 @@ def test_examples_rows_and_the_limit_on_evaluations():
             == len(calls)
             <= limit
         )
+
+
+def test_a_loss_that_a_module_hands_on_as_an_attribute():
+    class Router(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            self.auxiliary = (y * y.detach()).mean()
+            return y
+
+    model = around(Router(4, 4))
+    assert culprit(model, lambda model: loss(model) + model[1][0].auxiliary) == ("Router", "1.0")

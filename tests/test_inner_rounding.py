@@ -61,3 +61,14 @@ def test_a_constant_hides_no_difference_between_the_types(rng):
 
     x = rng.normal(size=256).astype(np.float32)
     assert gx.check(f, x, vjp=lambda x, u: u * np.cos(x)).status == "fail"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_float32_term_of_a_float64_loss_must_be_in_the_claim(seed):
+    x = np.random.default_rng(seed).normal(size=100)
+
+    def f(x):
+        return np.sin(x).sum() + 0.01 * np.float64((x.astype(np.float32) ** 2).sum())
+
+    assert gx.check(f, x, np.cos(x) + 0.02 * x, seed=seed)
+    assert gx.check(f, x, np.cos(x), seed=seed).status == "fail"

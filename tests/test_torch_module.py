@@ -246,6 +246,7 @@ def test_bad_arguments(arguments, message):
 
 
 def test_a_model_that_is_compiled_whole():
+    torch.compiler.reset()
     layers = nn.Sequential(nn.Embedding(20, 4, padding_idx=5), nn.Linear(4, 3))
     model = torch.compile(layers, backend="aot_eager", fullgraph=True)
     assert check_module(model, lambda model: model(IDS).tanh().sum())

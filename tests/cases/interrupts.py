@@ -6,9 +6,12 @@ import os
 import random
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +19,7 @@ import torch
 from torch import nn
 
 import gradcheck_ext as gx
+from gradcheck_ext._cli import main
 from gradcheck_ext.torch import check_module, gradcheck, gradgradcheck
 
 # Another process sends the signals, since a thread could do so only when it is given the GIL.
@@ -34,7 +38,14 @@ class Subject(NamedTuple):
 
 def _of_tensors(*tensors: torch.Tensor) -> list[object]:
     return [
-        (one.tolist(), one.data_ptr(), one._version, one.requires_grad, id(one.grad))
+        (
+            one.tolist(),
+            one.data_ptr(),
+            one._version,
+            one.requires_grad,
+            id(one.grad),
+            one.untyped_storage().resizable(),
+        )
         for one in tensors
     ]
 
@@ -45,6 +56,11 @@ def _of_process() -> list[object]:
         torch.is_grad_enabled(),
         torch._C._len_torch_function_stack(),
         torch._C._len_torch_dispatch_stack(),
+        torch.autograd._engine_run_backward,
+        "apply" in vars(torch.autograd.function._SingleLevelFunction),
+        nn.Module._call_impl,
+        len(sys.meta_path),
+        sys.getprofile(),
         torch.get_default_dtype(),
         torch.backends.cudnn.conv.fp32_precision,
         torch.backends.cuda.matmul.fp32_precision,
@@ -115,6 +131,60 @@ def _module(dtype: torch.dtype) -> Subject:
     return Subject(lambda: check_module(module, loss), state)
 
 
+class _Scale(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x, layer: layer(x))
+    backward = staticmethod(lambda ctx, upstream: (upstream, None))
+
+
+def _ops(is_culprit: bool) -> Subject:
+    """A wrong op that updates the running statistics of a module that it is handed."""
+    module, x = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2, affine=False)), torch.eye(3, 2)
+    statistics = list(module[1].buffers())
+
+    def loss(module: nn.Sequential) -> torch.Tensor:
+        return _Scale.apply(module[0](x), module[1]).sin().sum()
+
+    def record() -> None:  # which changes nothing by itself, unlike the replays
+        _Scale.apply(module[0](x), partial(_at_most_when_replayed, module[1]))
+
+    def run() -> object:
+        return check_module(module, loss, wrt="0.bias") if is_culprit else gx.check_ops(record)
+
+    return Subject(run, lambda: _of_tensors(*module.parameters(), *statistics))
+
+
+def _at_most_when_replayed(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    return x * 2 if torch._C._len_torch_function_stack() == 0 else layer(x)
+
+
+def _jax(entry: str) -> Subject:
+    import jax
+    from jax._src.config import enable_x64
+
+    from gradcheck_ext.jax import check_grads
+
+    x, sine = jax.numpy.linspace(0, 1, 6), jax.custom_jvp(lambda x: jax.numpy.sin(x))
+    sine.defjvps(lambda tangent, _, x: tangent * jax.numpy.cos(x))
+    run = partial(gx.check_ops, sine, x) if entry == "ops" else partial(check_grads, sine, (x,), 1)
+    return Subject(run, lambda: [x.tolist(), enable_x64.value, jax.custom_jvp.__call__])
+
+
+def _command() -> Subject:
+    folder, x = tempfile.TemporaryDirectory(), np.linspace(-1, 1, 80_000).reshape(-1, 4)
+    files = [Path(folder.name, name) for name in ("x.npy", "grad.npy", "loss.py")]
+    np.save(files[0], x)
+    np.save(files[1], 2 * x)
+    files[2].write_text("def loss(x): x *= x; return x.sum()")
+
+    def run(_: object = folder) -> None:
+        words = ["check", f"{files[2]}:loss", f"--params={files[0]}", f"--grad={files[1]}"]
+        with redirect_stdout(io.StringIO()):
+            if main(words) == 130:
+                raise KeyboardInterrupt
+
+    return Subject(run, lambda: [file.read_bytes() for file in files])
+
+
 SUBJECTS: dict[str, Callable[[], Subject]] = {
     "check": lambda: _arrays(_check),
     "check, byte-swapped": lambda: _arrays(_check, ">f8"),
@@ -128,6 +198,11 @@ SUBJECTS: dict[str, Callable[[], Subject]] = {
     "check_module, widened": lambda: _module(torch.float32),
     "gradcheck": lambda: _tensors(gradcheck, requires_grad=True),
     "gradgradcheck": lambda: _tensors(gradgradcheck, requires_grad=True),
+    "check_module, culprit": lambda: _ops(is_culprit=True),
+    "check_ops": lambda: _ops(is_culprit=False),
+    "check_ops, JAX": lambda: _jax("ops"),
+    "check_grads": lambda: _jax("grads"),
+    "the command": _command,
 }
 
 

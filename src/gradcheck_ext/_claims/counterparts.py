@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays import NUMPY, DeviceArray, DType, Values, cast
+from .._core import Access, Problem, Reference
 from .._core import DType as Precision
-from .._core import Problem, Reference
 from .._problem import Call, Function, Recipe, StandIns, Stateful, can_afford
 from .autodiff import Autodiff
 from .claim import Claim, Weights
@@ -151,5 +151,6 @@ class Counterparts:
         if real.dispatcher and self._reference is None:
             claim.dispatcher = real.dispatcher.of_counterpart(claim, source)
         claim.problem = problem_of(claim)
-        claim.problem.reads_argument |= real.problem.reads_argument
+        is_in_place = all(one.access == Access.IN_PLACE for one in real.inputs.variables)
+        claim.problem.reads_argument |= real.problem.reads_argument or is_in_place
         return claim

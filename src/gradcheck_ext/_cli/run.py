@@ -1,17 +1,21 @@
 """gradcheck-ext run: the hand-written ops of a script that nobody has changed."""
 
 import argparse
+import gc
+import io
 import multiprocessing
 import os
 import runpy
 import sys
+import traceback
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from functools import partial
 from typing import NoReturn, TextIO
 
 from .._core import Undo
 from .._entry.tracing import Recording, Session, report_on, validated
+from .._problem.references import is_library
 from .._report import Status
 from .arguments import AddParser, add_common_options, common_keywords
 from .loss import blame
@@ -90,6 +94,7 @@ class _Run:
     def _count_pass(self) -> None:
         self._passes += os.getpid() == self._process
         if self._passes == self._options.steps:
+            note(f"the script was stopped after the backward pass at {_users_line()}")
             _end_process(exit_code(self._conclude, self._options))
 
     def _conclude(self) -> int:
@@ -105,11 +110,21 @@ class _Run:
         return code
 
 
+def _users_line() -> str:
+    frames = traceback.walk_stack(sys._getframe())
+    frame, line = next(one for one in frames if not is_library(one[0].f_globals.get("__name__")))
+    return f"{os.path.basename(frame.f_code.co_filename)}, line {line}"
+
+
 def _end_process(code: int) -> NoReturn:
     """An exception would run the script's handlers, which may go on or save a checkpoint."""
     for child in multiprocessing.active_children():  # such as a data loader's
         child.terminate()
-    sys.stderr.flush()
+    for file in [
+        one for one in gc.get_objects() if type(one) in (io.TextIOWrapper, io.BufferedWriter)
+    ]:
+        with suppress(OSError, ValueError):  # it is closed
+            file.flush()
     os._exit(code)
 
 

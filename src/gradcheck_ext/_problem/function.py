@@ -36,8 +36,8 @@ class Stateful(ABC):
     """An f with state of its own, such as a module, which the claim too may change."""
 
     @abstractmethod
-    def around_claim(self, claim: Callable[[], T]) -> T:
-        """Runs the first backward pass."""
+    def around_claim(self, claim: Callable[[], list[T]]) -> list[T]:
+        """Runs the first backward pass, which gives a gradient or None for each variable."""
 
     @abstractmethod
     def changed(self, change: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Self:

@@ -41,6 +41,10 @@ class Template:
         """Equal for calls that are alike."""
         return tuple(self._kind), tuple(map(describe, self.arrays.values()))
 
+    def name_of(self, array: object) -> str:
+        """Of one of the real arguments, while the real call lasts."""
+        return self._names[id(array)]
+
     def fill(self, arrays: Arrays) -> tuple[list[Any], dict[str, Any]]:
         keywords = {name: build(arrays) for name, build in self._kwargs.items()}
         return [build(arrays) for build in self._args], keywords
@@ -74,7 +78,7 @@ class Template:
 
 def _is_plain_object(value: object) -> bool:
     kind: Any = type(value)
-    has_more_than_attributes = hasattr(kind, "__slots__") or hasattr(kind, "__del__")
+    has_more_than_attributes = getattr(kind, "__slots__", ()) or hasattr(kind, "__del__")
     return (
         kind.__new__ is object.__new__
         and bool(getattr(value, "__dict__", None))

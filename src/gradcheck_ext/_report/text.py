@@ -16,7 +16,11 @@ def to_text(report: ReportData) -> str:
     if not report.ops:
         return to_string(report.result)
     lines = [f"{summarize(report.result).verdict}: {lead(report)}"]
-    if report.status != Status.PASS and report.ops[0].report.status == report.status:
+    if (
+        report.status != Status.PASS
+        and report.ops[0].report.status == report.status
+        and report.ops[0].report.arrays
+    ):
         lines += to_string(report.ops[0].report.result).splitlines()[1:]
     if report.is_of_whole:
         lines.append("The whole module: " + to_string(report.result).partition(": ")[2])

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .._arrays.torch import dense, is_inexact, leave_inference_mode
+from .._claims.torch.forward import push_forward
 from .._core import Undo
 from .._problem import PyTree, Saved, flatten, take_turn
 from .._problem.torch_state import Snapshot
@@ -111,13 +112,4 @@ class Call:
         return [dense(results[k]) for k in self._chosen]
 
     def jvp(self, x: Tensors, tangents: Tensors) -> list[Tensor]:
-        """The outputs' tangents by forward mode. Inputs that `tangents` lacks have none."""
-        with forward_ad.dual_level():
-            duals = {
-                key: forward_ad.make_dual(one.detach(), tangents[key])
-                if key in tangents
-                else one.detach()
-                for key, one in x.items()
-            }
-            pairs = [forward_ad.unpack_dual(y) for y in self(duals)]
-        return [torch.zeros_like(y) if tangent is None else tangent for y, tangent in pairs]
+        return push_forward(self, x, tangents)

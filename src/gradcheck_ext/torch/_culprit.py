@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -46,14 +47,15 @@ class _Recorder(TorchRecorder):
     ) -> Any:
         if self.paths.of(module) is None:
             return proceed(module, *args, **kwargs)
-        call = self.begin(origin_of_module(module), Invocation(module, args, kwargs))
-        result = proceed(module, *args, **kwargs)
+        replay = partial(_with_attributes, module, module)
+        call = self.begin(origin_of_module(module), Invocation(replay, args, kwargs))
+        result, attributes = _with_attributes(module, partial(proceed, module), *args, **kwargs)
         if call:
             call.module = self.paths.of(module)
             named = module.named_parameters()
             call.add_weights({name: one for name, one in named if one in self._victims})
             self._restrict(call, call.weights)
-            self.watch(call, result)
+            self.watch(call, (result, attributes))
         return result
 
     def new_call(
@@ -71,6 +73,16 @@ class _Recorder(TorchRecorder):
             rows, cols = self._victims.get(tensor, (None, None))
             call.rows |= {} if rows is None else {name: rows}
             call.cols |= {} if cols is None else {name: cols}
+
+
+def _with_attributes(
+    module: nn.Module, call: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """What it returns, and what it hands on as attributes, such as an auxiliary loss."""
+    before = dict(vars(module))
+    result = call(*args, **kwargs)
+    new = {key: one for key, one in vars(module).items() if one is not before.get(key)}
+    return result, {key: one for key, one in new.items() if getattr(one, "grad_fn", None)}
 
 
 def with_culprit(

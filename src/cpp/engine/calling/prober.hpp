@@ -134,6 +134,9 @@ class Prober {
   // Each part has keys of its own, so the first probes of the next few can be announced.
   void begin_part(std::size_t number);
 
+  // The same claim, for upstream weights that lie contiguously. False if they did so already.
+  bool redraw_contiguously();
+
   bool f_changed_x() const { return f_changed_x_; }
   bool claim_changed_x() const { return claim_changed_x_; }
   bool f_raised() const { return f_raised_; }

@@ -55,6 +55,12 @@ void Prober::draw_claim_like(const Prober& other) {
   pull_claim(false);
 }
 
+bool Prober::redraw_contiguously() {
+  if (!varies_upstream() || !std::exchange(scatters_, false)) return false;
+  pull_claim(false);
+  return true;
+}
+
 void Prober::pull_claim(bool hasty) {
   if (problem_.claim == Claim::jvp) return centre_ ? void() : estimate_forward_claim();
   const bool runs_user_code = problem_.claim != Claim::given;

@@ -17,6 +17,9 @@ constexpr double step_ratio = 64;
 constexpr double coarsest_float64 = 0.02, coarsest_float32 = 0.05;
 constexpr Index cheap_to_widen = 1 << 18;
 
+// A residual of this many times the roughness of f is not of its making.
+constexpr double plainly_smooth = 10;
+
 constexpr int most_rounds = 6;
 
 // Raising a faint output's weight this far leaves the digits that the tolerance of float64 needs.
@@ -119,26 +122,42 @@ class Attempt {
   const FastPathLimits& limits_;
 };
 
+// A small step may fit on one stair of a term that f computes in a narrower type, and so miss that
+// term. It shows smoothly at a long step, where kinks and truncation show as roughness.
+std::optional<Suspect> smooth_residual(Inquiry& inquiry, const Direction& direction, double size) {
+  const Probe probe = inquiry.prober.probe(direction, size);
+  const Suspect suspect = Suspect::from(inquiry, direction, probe);
+  const bool is_plain = probe.f.valid && suspect.significance() > plainly_smooth &&
+                        std::abs(suspect.residual) > inquiry.allowed(direction, probe);
+  return is_plain ? std::optional(suspect) : std::nullopt;
+}
+
 // Tries the usual step, and then others while the residual shrinks beside them.
 std::vector<Bound> pass_some(Inquiry& inquiry, const Direction& direction,
                              const FastPathLimits& limits, std::optional<Suspect>& steady) {
   Prober& prober = inquiry.prober;
   const double usual = std::min(prober.usual_size(direction.region), limits.largest_size);
   const double least = step_ratio * prober.least_size(direction.region);
+  const double change = std::sqrt(step_ratio);
+  const double longest = std::min(usual * step_ratio * change, limits.largest_size);
   Attempt attempt(inquiry, direction, limits);
   double size = usual, before = HUGE_VAL;
   for (int tries = 0; tries < 3; ++tries) {
-    if (std::vector<Bound> passed = attempt.run(size, before); !passed.empty() || limits.is_brief)
-      return passed;
+    std::vector<Bound> passed = attempt.run(size, before);
     const Probe probe = attempt.latest;
-    if (prober.secure_claim()) {
-      if (std::vector<Bound> passed = attempt.run(size, before); !passed.empty()) return passed;
+    if (passed.empty() && !limits.is_brief && prober.secure_claim())
+      passed = attempt.run(size, before);
+    if (!passed.empty() && size < usual && longest > usual) {
+      if (const auto missed = smooth_residual(inquiry, attempt.latest_direction, longest)) {
+        steady = missed;
+        break;
+      }
     }
+    if (!passed.empty() || limits.is_brief) return passed;
     const double share = probe.f.valid ? std::abs(probe.residual()) / size : HUGE_VAL;
-    const double change = std::sqrt(step_ratio);
     if (!probe.f.valid && !probe.f.outside) break;
     if (share > before * change && tries == 1) {
-      size = std::min(usual * step_ratio * change, limits.largest_size);
+      size = longest;
     } else if (size > usual || share > before / change) {
       if (probe.f.valid) steady = Suspect::from(inquiry, attempt.latest_direction, attempt.latest);
       break;

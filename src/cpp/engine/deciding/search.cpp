@@ -18,11 +18,18 @@ constexpr int most_tries = 4;
 constexpr std::size_t enough_findings = 8;
 constexpr Index diagnosis_budget = 240;
 
+// After this many halvings in a row that found both halves wrong, the fault is taken to be all over
+// a region of at least this size. Its largest claim is then tried, and fewer findings will do.
+constexpr int widespread_halvings = 2;
+constexpr Index least_widespread = 256;
+constexpr std::size_t enough_widespread_findings = 4;
+
 class Halving {
  public:
   Halving(Inquiry& inquiry, const Suspect& root) : inquiry_(inquiry), pending_{root} {}
 
   bool is_done() const { return pending_.empty(); }
+  bool is_widespread() const { return is_widespread_; }
   const std::vector<Suspect>& path() const { return path_; }  // of the first descent
 
   // Follows the strongest suspect that is left, down to one entry if it can.
@@ -33,12 +40,30 @@ class Halving {
     const bool is_first = path_.empty();
     while (suspect && !suspect->direction.is_entry()) {
       if (is_first) path_.push_back(*suspect);
+      if (const auto ordinal = largest_if_wrong(*suspect)) return ordinal;
       suspect = suspect->significance() >= clear ? clear_half(*suspect) : noisy_half(*suspect);
     }
     return suspect ? std::optional(suspect->direction.region.front()) : std::nullopt;
   }
 
  private:
+  std::optional<Index> largest_if_wrong(Suspect& suspect) {
+    const Direction& direction = suspect.direction;
+    if (suspect.shared_halvings < widespread_halvings || direction.region.size() < least_widespread ||
+        !inquiry_.claim().has_entries())
+      return std::nullopt;
+    suspect.shared_halvings = -widespread_halvings;  // if it is not there, try more rarely
+    const Index ordinal = inquiry_.claim().largest(direction.region, 1).front();
+    const Direction entry = direction.over(Direction::entry(ordinal).region);
+    const Probe probe = inquiry_.prober.difference(entry, suspect.size);
+    const Suspect alone = Suspect::from(inquiry_, entry, probe);
+    if (!probe.f.valid || alone.significance() < clear ||
+        std::abs(alone.residual) <= 2 * inquiry_.allowed(entry, probe))
+      return std::nullopt;
+    is_widespread_ = true;
+    return ordinal;
+  }
+
   std::optional<Suspect> clear_half(const Suspect& whole) {
     auto [left_region, right_region] = inquiry_.workspace().halve(whole.direction.region);
     Suspect left = whole, right = whole;
@@ -50,9 +75,9 @@ class Halving {
     right.residual = whole.residual - left.residual;
     if (!probe.f.is_flat()) right.noise *= 1.1;  // subtracting adds the noise of the other half
     if (std::abs(right.residual) > std::abs(left.residual)) std::swap(left, right);
-    if (right.significance() > sigmas() && std::abs(right.residual) > right.threshold) {
-      pending_.push_back(std::move(right));
-    }
+    const bool is_shared = right.significance() > sigmas() && std::abs(right.residual) > right.threshold;
+    left.shared_halvings = right.shared_halvings = is_shared ? whole.shared_halvings + 1 : 0;
+    if (is_shared) pending_.push_back(std::move(right));
     return left;
   }
 
@@ -94,6 +119,7 @@ class Halving {
 
   Inquiry& inquiry_;
   std::vector<Suspect> pending_, path_;
+  bool is_widespread_ = false;
 };
 
 class Search {
@@ -110,7 +136,7 @@ class Search {
     for (int descent = 1; descent < most_tries && !evidence_ && !halving_.is_done(); ++descent)
       follow();
     if (!evidence_) return test_groups();
-    while (!halving_.is_done() && evidence_.entries.size() < enough_findings &&
+    while (!halving_.is_done() && evidence_.entries.size() < (halving_.is_widespread() ? enough_widespread_findings : enough_findings) &&
            inquiry_.prober.budget().spent - start < diagnosis_budget) {
       follow();
     }

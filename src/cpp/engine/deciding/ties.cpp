@@ -65,6 +65,7 @@ std::vector<Bound> check_beside_ties(Inquiry& inquiry, const Region& region, Evi
   const auto allowance = [&](std::size_t i) { return inquiry.allowance(i); };
   FastPath beside;
   std::vector<Index> changed, suspects;
+  bool is_staircase = false;
   {
     Direction away = prober.random(prober.workspace().held());
     away.relative = true;
@@ -76,18 +77,26 @@ std::vector<Bound> check_beside_ties(Inquiry& inquiry, const Region& region, Evi
       return home.value(ordinal) == inquiry.claim().value(ordinal);
     });
     beside = fast_path(inquiry, {region}, {.largest_size = largest_size});
+    // No step that fits between ties gets off a stair of a rounding inside f.
+    is_staircase = beside.steady && prober.difference(beside.steady->direction, beside.steady->size).f.is_flat();
     inquiry.is_sharp_beside_ties = beside.rest.empty();
-    if (beside.steady && !changed.empty() && is_above_noise(inquiry, *beside.steady))
+    if (beside.steady && !is_staircase && !changed.empty() && is_above_noise(inquiry, *beside.steady))
       suspects = likely_entries(inquiry, *beside.steady, 2 * tested_entries);
   }
   prober.draw_claim();
 
-  inquiry.smoothness = Smoothness::kinked;
-  const auto examine = [&](Index ordinal) {
-    evidence.add(test(inquiry, Direction::entry(ordinal),
-                      evidence.entries.empty() ? std::nullopt : std::optional(distance)));
-  };
-  std::ranges::for_each(suspects, examine);
+  if (is_staircase) return {};
+
+  const Smoothness before = std::exchange(inquiry.smoothness, Smoothness::kinked);
+  for (Index ordinal : suspects) {
+    Measurement entry = test(inquiry, Direction::entry(ordinal),
+                             evidence.entries.empty() ? std::nullopt : std::optional(distance));
+    if (entry.smoothness == Smoothness::staircase && !evidence) {
+      inquiry.smoothness = before;
+      return {};
+    }
+    evidence.add(std::move(entry));
+  }
   if (evidence) return {};
   if (!suspects.empty() && !evidence.doubted) {
     evidence.doubted = {Direction{beside.rest}, Decision::undecided,

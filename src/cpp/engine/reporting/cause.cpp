@@ -47,7 +47,11 @@ class Diagnosis {
     }
     std::optional<Cause> cause = match();
     const std::string extent = cause && !cause->extent.empty() ? cause->extent : extent_.describe();
-    if (ignores_upstream()) {
+    if (misreads_upstream()) {
+      cause = Cause{"upstream-layout", "",
+                    "The claim is right if its upstream gradient is contiguous, which that need not "
+                    "be. Follow its strides, or make it contiguous first."};
+    } else if (ignores_upstream()) {
       cause = Cause{"upstream-ignored", "",
                     "The backward pass must multiply by the gradient that it is given."};
     }
@@ -207,6 +211,14 @@ class Diagnosis {
       }
     }
     return std::nullopt;
+  }
+
+  bool misreads_upstream() {
+    return prober_.claim().has_entries() && prober_.redraw_contiguously() &&
+           all([&](const Wrong& entry) {
+             return std::abs(prober_.claim().value(entry.ordinal) - entry.measured) <
+                    sharp * std::abs(entry.claimed - entry.measured);
+           });
   }
 
   bool ignores_upstream() {

@@ -128,7 +128,9 @@ std::string ExtentFinder::describe() {
     if (rows.empty() || rows.back() != index.front()) rows.push_back(index.front());
   }
   const bool is_vector = indices_.front().size() == 1;
-  if (rows.size() <= most_listed && is_within_rows(rows)) {
+  const bool are_all = !is_vector && rows.size() > 1 &&
+                       std::ssize(rows) == leaf_.variable->x.shape.front();
+  if (rows.size() <= most_listed && !are_all && is_within_rows(rows)) {
     const char* noun = is_vector ? (rows.size() > 1 ? "entries " : "entry ")
                                  : (rows.size() > 1 ? "rows " : "row ");
     const auto columns = is_vector ? std::nullopt : describe_columns(rows_of(rows));

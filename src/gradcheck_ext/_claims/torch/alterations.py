@@ -25,6 +25,8 @@ _TRUE_GRADIENT: dict[Any, list[tuple[int, str, object]]] = {
 class TrueLookups(TorchFunctionMode):
     """Switches off the options of an embedding lookup that change its backward pass alone."""
 
+    has_switched = False
+
     def __torch_function__(
         self,
         func: Callable[..., Any],
@@ -34,6 +36,9 @@ class TrueLookups(TorchFunctionMode):
     ) -> Any:
         args, kwargs = list(args), dict(kwargs or {})
         for position, name, value in _TRUE_GRADIENT.get(func, ()):
+            given = args[position] if position < len(args) else kwargs.get(name, value)
+            if given is not value and not torch.compiler.is_compiling():
+                self.has_switched = True
             if position < len(args):
                 args[position] = value
             else:

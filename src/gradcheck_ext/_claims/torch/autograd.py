@@ -198,19 +198,18 @@ class Autograd(Autodiff):
         self._has_searched = True
         reached = {_place(leaf): leaf for leaf in graph.leaves_of(self.outputs)}
         self.learn(any(_place(tensors[0]) in reached for tensors in self._recorded))
-        is_hidden = False
         for k in missing:
             variable = self.variables[k]
             alias = reached.get(_place(self.inputs.leaf_of(variable)))
             if alias is None or variable.x.size == 0:
-                is_hidden |= variable.access == Access.IN_PLACE
-            elif variable.access != Access.IN_PLACE:  # f has read the original and not its copy
+                continue
+            if variable.access != Access.IN_PLACE:  # f has read the original and not its copy
                 self._closure = self._closure or variable.name
             elif all(alias is not tensor for tensor in self._recorded[k]):
                 self._aliases[k] = [alias]  # such as the parameter behind a state_dict()
                 self._recorded[k].append(alias)
-        # A checkpoint or a reversible layer may run a backward pass of its own into .grad.
-        self._accumulates |= is_hidden and graph.runs_python(self.outputs)
+        # A checkpoint may run a backward pass of its own into .grad, and a fused kernel add to it.
+        self._accumulates |= graph.runs_python(self.outputs)
         return self._accumulates or bool(self._aliases)
 
     def amend(self, report: Report) -> Report:

@@ -1,7 +1,7 @@
 """A function that uses modules and other state, as a function of the checked tensors alone."""
 
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Self, TypeVar
 
 import torch
@@ -35,7 +35,10 @@ def unshare(tensors: Iterable[Tensor], undo: Undo) -> None:
 
 
 class Isolated(Stateful):
-    """Every call of f starts from what `state` holds now, and `undo` goes back to that."""
+    """Every call of f starts from what `state` holds now, and `undo` goes back to that.
+
+    `copies` names those of `checked` that are nobody's weights, and that a kernel may use as scratch.
+    """
 
     def __init__(
         self,
@@ -45,9 +48,12 @@ class Isolated(Stateful):
         rows: Mapping[str, object],
         random: RandomState,
         undo: Undo,
+        copies: Collection[str] = (),
     ) -> None:
         self._f, self._state, self._checked, self._rows = f, state, checked, rows
         self._random, self._has_claimed, self.calls = random, False, 0
+        self._copies = copies
+        self.lookups: TrueLookups | None = TrueLookups()
         self._before_step: dict[str, int] = {}
         self.snapshot = Snapshot(undo, list(checked.values()))
         for name, root in state.items():
@@ -85,7 +91,8 @@ class Isolated(Stateful):
         self.calls += 1
         with Undo() as undo:
             undo.push(_pop_modes_to, torch._C._len_torch_function_stack())
-            torch._C._push_on_torch_function_stack(TrueLookups())
+            if self.lookups:
+                torch._C._push_on_torch_function_stack(self.lookups)
             try:
                 return self._f(*self._arguments[0], **self._arguments[1])
             except KeyboardInterrupt as interrupt:
@@ -93,19 +100,24 @@ class Isolated(Stateful):
                 traceback.clear_frames(interrupt.__traceback__)
                 raise
 
-    def around_claim(self, claim: Callable[[], T]) -> T:
+    def around_claim(self, claim: Callable[[], list[T]]) -> list[T]:
         if self._has_claimed:
             return claim()
         before, self._has_claimed = self._checksums(), True
         untouched = [pair for pair in self.snapshot.saved if not pair[0].has_changed()]
         result = claim()
         moved = {one: tensor for one, tensor in untouched if one.has_changed()}
-        stepped = [name for name, now in self._checksums().items() if now != before[name]]
+        gradients = dict(zip(self._checked, result, strict=False))
+        stepped = [
+            name
+            for name, now in self._checksums().items()
+            if now != before[name] and (name not in self._copies or gradients[name] is None)
+        ]
         stepped += [one.name for one, tensor in moved.items() if isinstance(tensor, nn.Parameter)]
         if not stepped and moved and self._depends_on(list(moved)):
             stepped = [one.name for one in moved]
         if stepped:
-            self._before_step = before
+            self._before_step = {k: one for k, one in before.items() if k not in self._copies}
             raise Undecidable(
                 f"the backward pass changes {stepped[0]} itself, as a fused optimizer does, so there "
                 "is no gradient to judge. The step was undone. Switch it off for the check."

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -52,9 +52,20 @@ def parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(one.name for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD)
 
 
+def undecided(report: ReportData, reason: str) -> Report:
+    return Report.unmeasured(reason=reason, evaluations=report.evaluations)
+
+
 def excused(failure: ReportData) -> Report:
-    reason = "it holds an op that is skipped, and so is no derivative. Skip it too."
-    return Report.unmeasured(reason=reason, evaluations=failure.evaluations)
+    return undecided(
+        failure, "it holds an op that is skipped, and so is no derivative. Skip it too."
+    )
+
+
+def followed_by(first: Report, second: Report, prevails: bool) -> Report:
+    return (second if prevails else first).replace(
+        evaluations=first.evaluations + second.evaluations
+    )
 
 
 class Unreplayable(BaseException):
@@ -69,6 +80,8 @@ class RecordedCall(ABC):
         self.upstream: dict[int, Any] = {}  # by the number of the output
         self.used: set[int] = set()  # the outputs that a loss is known to depend on
         self.outputs: list[int] = []  # that have a gradient
+        self.order = 1  # of the derivatives that were taken
+        self.uniform: list[str] = []  # the arrays whose entries are all equal
         self.holds_ops = self.holds_skipped = False
         self.is_region = False  # whose ops ran compiled, and were not seen
         self.is_own = False  # whether it is the framework's, and recorded for the ops that it holds
@@ -102,6 +115,7 @@ class RecordedCall(ABC):
             tuple(self.chosen()),
             tuple(filter(self.is_wanted, self.outputs)),
             bool(self.upstream),
+            self.order,
         )
 
     def is_wanted(self, output: int) -> bool:
@@ -125,19 +139,30 @@ class RecordedCall(ABC):
         save = partial(self.save, options) if report.status == Status.FAIL else None
         return Op(origin.name, self.module, origin.source, report, origin.rule, self.count, save)
 
+    def against_the_real_run(self, report: Report, options: Options) -> Report:
+        """Amends the verdict on a replay, where what really happened says more."""
+        return report
+
     def _check(self, chosen: list[str], options: Options) -> Report:
-        report = self.examine(chosen, options, is_real=False)
+        order = max(self.order, options.get("order", 1))
+        report = self.examine(chosen, {**options, "order": order}, is_real=False)
+        report = report.with_notes(list(self._notes()) if report else [])
+        # The real upstream gradient may all but cancel, so it is asked only to show a fault.
+        options = {**options, "order": 1, "resolution": None}
+        if report.status != Status.FAIL and self.has_real_upstream():
+            real = self.examine(chosen, options, is_real=True)
+            note = "It fails under its real upstream gradient alone."
+            report = followed_by(report, real.with_notes([note]), real.status == Status.FAIL)
+        return self.against_the_real_run(report, options)
+
+    def _notes(self) -> Iterator[str]:
         if unused := [str(k) for k in self.outputs if not self.is_wanted(k)]:
-            note = f"Outputs that no loss depends on were left out: number {', '.join(unused)}."
-            report = report.with_notes([note])
-        if report.status == Status.FAIL or not self.has_real_upstream():
-            return report
-        # The real one may all but cancel, so it can show a fault and is not asked for more.
-        real = self.examine(chosen, {**options, "order": 1, "resolution": None}, is_real=True)
-        evaluations = report.evaluations + real.evaluations
-        if real.status == Status.FAIL:
-            report = real.with_notes(["It fails under its real upstream gradient alone."])
-        return report.replace(evaluations=evaluations)
+            yield f"Outputs that no loss depends on were left out: number {', '.join(unused)}."
+        if self.uniform:
+            yield (
+                f"All entries of {' and '.join(self.uniform)} are equal, as at the start of training. "
+                "That can hide a fault, so check a later step too."
+            )
 
     def _check_all_floats(self, options: Options) -> Report:
         """Where nothing was differentiated, a mask looks like a weight whose gradient is missing."""
@@ -147,12 +172,11 @@ class RecordedCall(ABC):
         if report.status != Status.FAIL or not silent:
             return report
         if rest := [name for name in names if name not in silent]:
-            evaluations, report = report.evaluations, self._check(rest, options)
-            report = report.replace(evaluations=evaluations + report.evaluations)
+            report = followed_by(report, self._check(rest, options), True)
             if report.status == Status.FAIL:
                 return report
         reason = (
             f"it gives no gradient for {silent[0]}, and nothing was differentiated to show whether "
             "one is needed. Record a call that takes the gradient."
         )
-        return Report.unmeasured(reason=reason, evaluations=report.evaluations)
+        return undecided(report, reason)

@@ -1,8 +1,9 @@
 """The calls of hand-written ops that some code makes, one for each kind."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, Protocol
 
 from ..._core import Undo
 from ..._report import Op, Report
@@ -42,14 +43,21 @@ class Recording:
         self.skipped += other.skipped
         self._unmatched = [one for one in self._unmatched if one in other._unmatched]
 
-    def add(self, kind: Hashable, record: Callable[[], RecordedCall]) -> RecordedCall:
+    def add(
+        self, kind: Hashable, arrays: Mapping[str, Any], record: Callable[[], RecordedCall]
+    ) -> RecordedCall:
         """The call that stands for this one: a new record, unless there is one like it."""
         if self.every_call:
             kind = kind, len(self.calls)
+        # A first state of zeros hides most terms of a gradient, so it cannot stand for the others.
+        if kind in self.calls and not all(is_uniform(arrays[k]) for k in self.calls[kind].uniform):
+            kind = kind, "varied"
         if kind in self.calls:
             self.calls[kind].count += 1
             return self.calls[kind]
-        return self.calls.setdefault(kind, record())
+        call = self.calls.setdefault(kind, record())
+        call.uniform = [k for k in call.floats() if k in arrays and is_uniform(arrays[k])]
+        return call
 
     def give_up(self, origin: Origin, reason: str) -> None:
         report = Report.unmeasured(reason=reason)
@@ -73,3 +81,11 @@ class Recording:
         }
         if idle := idle - {one.origin.name for one in checked}:
             yield f"Not checked, since nothing differentiates them: {', '.join(sorted(idle))}."
+
+
+def is_uniform(array: Any) -> bool:
+    """Whether it has several entries, all equal. Most arrays show that they are not at once."""
+    if math.prod(array.shape) < 2 or "strided" not in str(getattr(array, "layout", "strided")):
+        return False
+    first = array[(0,) * array.ndim]
+    return bool(first == array[(-1,) * array.ndim] and (array == first).all())

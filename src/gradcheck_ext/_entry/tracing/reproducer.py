@@ -1,5 +1,6 @@
 """A script that shows one op's failure, beside a safetensors file of its inputs."""
 
+import ast
 import keyword
 import math
 import re
@@ -9,6 +10,8 @@ from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from .calls import Options, RecordedCall
 
@@ -39,10 +42,15 @@ class Script:
         dotted = module.__spec__.name if module.__spec__ else path.stem
         root = path.parents[dotted.count(".") + (path.stem == "__init__")]
         self._imports += ["", f"sys.path.insert(0, {str(root)!r})"]
-        if module.__name__ == "__main__":
-            self._imports.append(
-                "# This runs all of the script that is not under a __main__ guard."
-            )
+        tree = ast.parse(path.read_bytes())
+        if module.__name__ == "__main__" and not any(map(_is_guard, tree.body)):
+            self._imports += [
+                "",
+                "# The script's definitions alone, since to import it would run it.",
+            ]
+            self._imports += [ast.unparse(one) for one in tree.body if _is_definition(one)]
+            self._imports.append("module = sys.modules[__name__]")
+            return True
         self._imports.append(f"module = import_module({dotted!r})")
         return True
 
@@ -56,8 +64,14 @@ class Script:
         )
 
     def _literal(self, value: Any) -> str:
-        if isinstance(value, Code) or str(type(value)) == "<class 'torch.dtype'>":
-            return str(value)
+        if isinstance(value, Code):
+            return value
+        if type(value).__module__ == "torch" and type(value).__name__ in ("dtype", "device"):
+            return repr(value if type(value).__name__ == "dtype" else str(value))
+        if isinstance(value, np.generic):
+            return self._literal(value.item())
+        if isinstance(value, slice):
+            return f"slice{self._literal((value.start, value.stop, value.step))}"
         if isinstance(value, float):
             return repr(float(value)) if math.isfinite(value) else f"float('{value}')"
         if value is None or type(value) in (bool, int, complex, str, bytes):
@@ -112,6 +126,23 @@ class Script:
         ]
         path.write_text("\n".join(lines) + "\n", encoding="utf-8")
         return str(path)
+
+
+def _is_guard(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
+
+
+def _is_definition(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.ImportFrom(module="__future__"):
+            return False
+        case ast.Import() | ast.ImportFrom() | ast.FunctionDef() | ast.ClassDef():
+            return True
+        case ast.Expr(ast.Call(ast.Attribute(attr=method))):
+            return method.startswith(("defvjp", "defjvp", "register_autograd", "register_fake"))
+        case ast.Assign(value=value):
+            return not any(isinstance(one, ast.Name | ast.Call) for one in ast.walk(value))
+    return False
 
 
 def _is_name(text: str) -> bool:

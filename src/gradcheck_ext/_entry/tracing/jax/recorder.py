@@ -83,10 +83,10 @@ class JaxRecorder:
             self._owners[call] = site
             return call
 
-        call = self.recording.add(site.kind, new)
+        call = self.recording.add(site.kind, dict(zip(site.types, values, strict=True)), new)
         assert isinstance(call, JaxCall)
         call.differentiated |= site.differentiated
-        call.outputs = site.outputs
+        call.outputs, call.order = site.outputs, max(call.order, site.order)
         self._calls.setdefault(site, call)
 
     def see_upstream(self, site: "_Site", output: int, kind: Any, values: list[Any]) -> None:
@@ -118,6 +118,7 @@ class _Site:
         self.kind = identity(op), template.kind(np.shape), tuple(self.types.values())
         self.differentiated: set[str] = set()
         self.outputs: list[int] = []
+        self.order = 1
 
     def tap_inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arrays, self._arrays = self._arrays, {}  # no tracer may outlive its trace
@@ -147,8 +148,9 @@ class _Input:
     def __init__(self, site: _Site, name: str) -> None:
         self._site, self._name = site, name
 
-    def is_differentiated(self) -> None:
+    def is_differentiated(self, order: int) -> None:
         self._site.differentiated.add(self._name)
+        self._site.order = max(self._site.order, min(order, 2))
 
     def has_cotangent(self, cotangent: jax.Array) -> None:
         pass
@@ -158,7 +160,7 @@ class _Output:
     def __init__(self, site: _Site, number: int) -> None:
         self._site, self._number = site, number
 
-    def is_differentiated(self) -> None:
+    def is_differentiated(self, order: int) -> None:
         pass
 
     def has_cotangent(self, cotangent: jax.Array) -> None:

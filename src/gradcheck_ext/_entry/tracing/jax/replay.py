@@ -11,9 +11,9 @@ import numpy as np
 from jax._src.config import enable_x64
 
 from ...._problem.template import Template
-from ...._report import Report
+from ...._report import Report, Status
 from ...check import check
-from ..calls import Options, Origin, RecordedCall
+from ..calls import Options, Origin, RecordedCall, undecided
 from ..reproducer import Script
 from .taps import from_bytes, is_key
 
@@ -81,6 +81,18 @@ class JaxCall(RecordedCall):
             x = OrderedDict((name, arrays[name]) for name in names)
             return check(f, x, reduce="sum" if is_real else None, **options)
 
+    def against_the_real_run(self, report: Report, options: Options) -> Report:
+        """Under differentiation, the values are those that its rule returns."""
+        with enable_x64(self._has_x64):
+            arrays = self._arrays()
+            x = {name: arrays[name] for name in self.floats()}
+            ruled, _ = jax.vjp(lambda x: self._outputs({**arrays, **x}), x)
+            pairs = [(ruled[k], y) for k, y in self._outputs(arrays).items()]
+            if report.status == Status.FAIL or all(_is_close(*pair) for pair in pairs):
+                return report
+        reason = "its rule returns other outputs than the function does, so jax.grad sees another function."
+        return undecided(report, reason)
+
     def save(self, options: Options, folder: str) -> str:
         imports = ["import jax", "from safetensors.flax import load_file"]
         script = Script(
@@ -136,6 +148,16 @@ class JaxCall(RecordedCall):
         args, kwargs = self.template.fill(arrays)
         leaves = jax.tree.leaves(self.origin.subject(*args, **kwargs))
         return {k: leaves[k] for k in self.outputs if self.is_wanted(k)}
+
+
+def _is_close(a: jax.Array, b: jax.Array) -> bool:
+    """To half of their digits."""
+    share = float(jnp.finfo(b.dtype).eps) ** 0.5
+    a, b = (
+        jnp.where(jnp.isfinite(b), one, 0).astype(jnp.promote_types(b.dtype, jnp.float32))
+        for one in (a, b)
+    )
+    return bool(jnp.linalg.norm((a - b).ravel()) <= share * jnp.linalg.norm(b.ravel()))
 
 
 def _weighted(output: jax.Array, upstream: jax.Array) -> jax.Array:

@@ -12,7 +12,7 @@ from ...._arrays.jax import weakly_typed
 
 
 class Listener(Protocol):
-    def is_differentiated(self) -> None:
+    def is_differentiated(self, order: int) -> None:
         """While tracing."""
 
     def has_cotangent(self, cotangent: jax.Array) -> None:
@@ -30,16 +30,16 @@ def _identity(name: str) -> Primitive:
 _TAP, _SAMPLE = _identity("tap"), _identity("sample")
 
 
-def tap(x: jax.Array, listener: Listener) -> Any:
-    return _TAP.bind(x, listener=listener)
+def tap(x: jax.Array, listener: Listener, order: int = 0) -> Any:
+    return _TAP.bind(x, listener=listener, order=order)
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], listener: Listener) -> tuple[Any, Any]:
-    listener.is_differentiated()
-    return primals[0], tap(tangents[0], listener)
+def _jvp(primals: Any, tangents: Any, listener: Listener, order: int) -> tuple[Any, Any]:
+    listener.is_differentiated(order + 1)
+    return tap(primals[0], listener, order + 1), tap(tangents[0], listener, order)
 
 
-def _transpose(cotangent: Any, _: object, listener: Listener) -> list[Any]:
+def _transpose(cotangent: Any, _: object, listener: Listener, order: int) -> list[Any]:
     if not isinstance(cotangent, ad.Zero):
         listener.has_cotangent(cotangent)
     return [cotangent]

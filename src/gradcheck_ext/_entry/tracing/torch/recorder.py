@@ -3,8 +3,7 @@
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -13,21 +12,20 @@ from torch import Tensor
 from torch._C import _functorch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._subclasses import FakeTensor
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ...._arrays.torch import clone_as_it_lies, is_wrapper
-from ...._claims.torch import graph
+from ...._arrays.torch import is_inexact, is_wrapper
 from ...._claims.torch.interception import intercept_functions
 from ...._core import Undo
 from ...._problem.template import Template, identity
-from ..calls import Origin
+from ..calls import Origin, source_of
 from ..patches import patch, when_imported
 from ..recording import Recording
 from .origins import Invocation, ModulePaths, invocation_of, is_pytorchs, origin_of_function
 from .regions import Regions
-from .replay import TorchCall, autocast_state, layout_of, tensors_in
-
-_TAG = "gradcheck_ext"  # in the metadata of a node: for each output, what notes that it is used
+from .replay import TorchCall, autocast_state, layout_of
+from .watching import Watcher, unobserved
 
 
 class _Running(threading.local):
@@ -42,8 +40,7 @@ class TorchRecorder:
         self._origin_of, self._running = cache(origin_of_function), _Running()
         self._regions = Regions(self)
         self._eager_patches = Undo()
-        self._hooks: list[Any] = []
-        self._has_tags = False
+        self._watcher = Watcher()
         self._opening: TorchCall | None = None
 
     def install(self, undo: Undo) -> None:
@@ -63,9 +60,7 @@ class TorchRecorder:
         self._eager_patches.__exit__(None, None, None)
 
     def finish(self, result: object) -> None:
-        if self._has_tags:
-            for node, number in graph.edges(list(tensors_in(result).values())):
-                node.metadata.get(_TAG, {}).get(number, tuple)()
+        self._watcher.see_result(result)
         # A checkpoint's ops have a graph only once its backward pass runs them again.
         opened = set[TorchCall]()
         while unopened := [
@@ -90,8 +85,7 @@ class TorchRecorder:
             inner.upstream.clear()  # it was not the real one
 
     def close(self) -> None:
-        while self._hooks:
-            self._hooks.pop().remove()
+        self._watcher.close()
 
     def _function(
         self, cls: type, proceed: Callable[..., Any], /, *args: Any, **kwargs: Any
@@ -99,7 +93,7 @@ class TorchRecorder:
         origin = self._origin_of(cls)
         if origin is None or self._running.is_transformed:
             return proceed(*args, **kwargs)
-        call = self.begin(origin, invocation_of(origin, args, kwargs))
+        call = self._begin_function(origin, invocation_of(origin, args, kwargs))
         self._running.calls.append(call)
         try:
             result = proceed(*args, **kwargs)
@@ -107,6 +101,9 @@ class TorchRecorder:
             self._running.calls.pop()
         if call:
             self.watch(call, result)
+            if call.count == 1:
+                tensors = (one for one in args if isinstance(one, Tensor))
+                self._watcher.witness(call, result, list(map(call.template.name_of, tensors)))
         return result
 
     def _transformed(
@@ -116,12 +113,24 @@ class TorchRecorder:
         origin = self._origin_of(cls)
         if origin is None or self._running.is_transformed:
             return proceed(cls, *args, **kwargs)
-        self.begin(origin, invocation_of(origin, args, kwargs))
+        self._begin_function(origin, invocation_of(origin, args, kwargs))
         self._running.is_transformed = True
         try:
             return proceed(cls, *args, **kwargs)
         finally:
             self._running.is_transformed = False
+
+    def _begin_function(self, origin: Origin, invocation: Invocation) -> TorchCall | None:
+        """In forward mode, its `jvp` is an op too."""
+        if forward_ad._current_level >= 0 and (tangents := _with_tangents(invocation.args)):
+            jvp = origin._replace(
+                rule="jvp", source=source_of(getattr(origin.subject, "jvp", None))
+            )
+            with torch.enable_grad():
+                call = self.begin(jvp, invocation)
+            if call and call.count == 1:
+                call.differentiated = set(map(call.template.name_of, tangents))
+        return self.begin(origin, invocation)
 
     def begin(self, origin: Origin, invocation: Invocation) -> TorchCall | None:
         is_outermost = not (self._running.calls or is_in_backward())
@@ -134,7 +143,7 @@ class TorchRecorder:
         if is_skipped or not torch.is_grad_enabled() or _is_recomputation():
             return None
         try:
-            with _unobserved():
+            with unobserved():
                 return self._record(origin, invocation)
         except Exception as error:  # the user's code must go on as if nothing watched it
             self.recording.give_up(origin, f"its inputs could not be copied ({error}).")
@@ -155,8 +164,9 @@ class TorchRecorder:
             call.is_own = isinstance(origin.subject, type) and is_pytorchs(origin.subject)
             return call
 
-        kind = identity(origin.subject), template.kind(layout_of), autocast_state(template)
-        call = self.recording.add(kind, new)
+        op = identity(origin.subject), origin.rule
+        kind = op, template.kind(layout_of), autocast_state(template)
+        call = self.recording.add(kind, template.arrays, new)
         assert isinstance(call, TorchCall)
         return call
 
@@ -166,55 +176,26 @@ class TorchRecorder:
         return TorchCall(origin, path, template, function)
 
     def watch(self, call: TorchCall, result: object) -> None:
-        """For the upstream gradient of the first call, and the outputs that any of them uses."""
-        outputs = {k: y for k, y in tensors_in(result).items() if y.grad_fn is not None}
-        if is_first := call.count == 1:
-            call.outputs = list(outputs)
-        elif len(outputs) < 2 and not call.holds_ops:
-            return
-        for k, y in outputs.items():
-            node: Any = y.grad_fn
-            hook = partial(_see_upstream, call, k, y.output_nr, is_first)
-            self._hooks.append(node.register_prehook(hook))
-            if len(outputs) > 1 and not call.holds_ops:
-                node.metadata.setdefault(_TAG, {})[y.output_nr] = partial(call.used.add, k)
-                self._has_tags = True
+        self._watcher.watch(call, result)
 
     def _backward(self, proceed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = proceed(*args, **kwargs)
-        is_inner = is_in_backward() or bool(self._running.calls) or torch.compiler.is_compiling()
-        builds_graph = (
-            args[3] and not torch._C._are_functorch_transforms_active()
-        )  # as for a penalty
-        if not (is_inner or builds_graph):
-            self._regions.note_backward()
-            if self.recording.after_backward:
-                with temporarily_clear_interpreter_stack(), _disable_current_modes():
-                    self.recording.after_backward()
+        if is_in_backward() or self._running.calls or torch.compiler.is_compiling():
+            return result
+        create_graph = args[3]
+        if create_graph and not torch._C._are_functorch_transforms_active():  # as for a penalty
+            self._watcher.see_gradients(result)
+            return result
+        self._regions.note_backward()
+        if self.recording.after_backward:
+            with temporarily_clear_interpreter_stack(), _disable_current_modes():
+                self.recording.after_backward()
         return result
 
 
-def _see_upstream(
-    call: TorchCall, output: int, number: int, is_first: bool, gradients: tuple[Tensor | None, ...]
-) -> None:
-    if (gradient := gradients[number]) is None:
-        return
-    call.used.add(output)
-    is_plain = gradient.layout is torch.strided and not is_wrapper(gradient)
-    if is_first and is_plain and output not in call.upstream:
-        with _unobserved(), torch.no_grad():
-            call.upstream[output] = clone_as_it_lies(_unwrapped(gradient))
-
-
-@contextmanager
-def _unobserved() -> Iterator[None]:
-    """A selective checkpoint, for one, counts the operations that it sees."""
-    with (
-        _disable_current_modes(),
-        torch._C.DisableTorchFunction(),
-        temporarily_clear_interpreter_stack(),
-    ):
-        yield
+def _with_tangents(args: Sequence[object]) -> list[Tensor]:
+    tensors = (one for one in args if is_inexact(one) and not _functorch.is_batchedtensor(one))
+    return [one for one in tensors if forward_ad.unpack_dual(one).tangent is not None]
 
 
 def _unwrapped(tensor: Tensor) -> Tensor:

@@ -11,17 +11,16 @@ from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...._claims.torch import graph
 from ...._core import Undo
-from ...._problem.references import reachable
 from ...._problem.template import Template
 from ..calls import Origin
 from ..patches import patch
 from ..recording import Recording
 from .origins import Invocation, origin_of_region
-from .replay import TorchCall, tensors_in
+from .replay import TorchCall, tensors_in, weights_in
 
 _RUNS_BACKWARD = (
     "it runs a backward pass of its own, so it is no op, and the ops in it cannot be seen. Compile "
@@ -103,15 +102,10 @@ class Regions:
 
 
 def _named(weights: set[Tensor], subject: object) -> dict[str, Tensor]:
-    modules = [one for one, _ in reachable(subject, is_end=_is_module) if _is_module(one)]
-    names = {one: name for module in modules for name, one in module.named_parameters()}
+    names = {one: name for name, one in weights_in(subject).items()}
     ordered = [one for one in names if one in weights] + list(weights - names.keys())
     named: dict[str, Tensor] = {}
     for number, weight in enumerate(ordered):
         name = names.get(weight, "weight")
         named[f"{name} {number}" if name in named else name] = weight
     return named
-
-
-def _is_module(value: object) -> bool:
-    return isinstance(value, nn.Module)

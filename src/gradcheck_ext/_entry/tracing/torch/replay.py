@@ -18,23 +18,38 @@ from ...._arrays.torch import (
     clone_as_it_lies,
     dense,
     is_inexact,
+    is_wrapper,
     leave_inference_mode,
 )
+from ...._claims import Derived
 from ...._claims.torch.alterations import switch_off_alterations, unpadded_rows
 from ...._claims.torch.backward import Gradients, accumulated, pull
+from ...._claims.torch.forward import push_forward
 from ...._claims.torch.isolation import Isolated, unshare
 from ...._core import GUARD_BYTES, Undo
 from ...._problem import flatten, take_turn
 from ...._problem.references import is_array, reachable
 from ...._problem.template import Template
 from ...._problem.torch_state import RandomState
-from ...._report import Report
+from ...._report import Report, Status
 from ...check import check
-from ..calls import Options, Origin, RecordedCall
+from ..calls import Options, Origin, RecordedCall, followed_by, undecided
 from . import reproducer
 from .collectives import may_communicate, no_collectives
 
 Autocast = tuple[tuple[str, torch.dtype], ...]  # for each type of device where it is on
+
+# In norm. Only a replay that is plainly the same call, with another gradient, is looked into.
+_SAME_OUTPUTS, _SAME_GRADIENTS = 1e-5, 1e-3
+
+_SHARES_STATE = (
+    "This is the gradient that it really returned. Alone it returns another, so look for state that "
+    "its calls share, such as a workspace or an attribute of the class."
+)
+_NEEDS_OTHERS = (
+    "its real gradient is right, but alone it returns a wrong one. It depends on state that other "
+    "calls leave, so check the whole with check_module."
+)
 
 
 def autocast_state(template: Template) -> Autocast:
@@ -59,6 +74,19 @@ def tensors_in(result: object) -> dict[int, Tensor]:
     return {k: leaf for k, leaf in enumerate(leaves) if is_inexact(leaf)}
 
 
+def weights_in(root: object) -> dict[str, Tensor]:
+    """The trainable parameters of the modules that it leads to."""
+    found = (one for one, _ in reachable(root, is_end=_is_state))
+    named: dict[Tensor, str] = {}
+    for number, module in enumerate(
+        dict.fromkeys(one for one in found if isinstance(one, nn.Module))
+    ):
+        for name, weight in module.named_parameters(f"module {number}" if number else ""):
+            if weight.requires_grad and not is_wrapper(weight):
+                named.setdefault(weight, name)
+    return {name: weight for weight, name in named.items()}
+
+
 class TorchCall(RecordedCall):
     def __init__(
         self, origin: Origin, module: str | None, template: Template, function: Callable[..., Any]
@@ -70,14 +98,28 @@ class TorchCall(RecordedCall):
         self.cols: dict[str, Any] = {}
         tensors = {name: one for name, one in template.arrays.items() if isinstance(one, Tensor)}
         self.differentiated = {name for name, one in tensors.items() if one.requires_grad}
+        self.real_outputs: dict[int, Tensor] = {}
+        self.real_gradients: dict[str, Tensor] = {}
         self._random = RandomState(tensors.values())
+        self._alters_lookups = True
+
+        # A checkpoint or a reversible block answers for the weights of the module that it is handed.
+        read = (
+            {one: name for name, one in weights_in(template.others).items()} if origin.rule else {}
+        )
+        self.weights = {name: one for name, one in tensors.items() if one in read}
+        self.add_weights(
+            {name: one for one, name in read.items() if one not in set(tensors.values())}
+        )
         self._uncopied = {
             name
             for name, one in tensors.items()
-            if isinstance(one, nn.Parameter) and one.numel() * one.itemsize > GUARD_BYTES
+            if isinstance(one, nn.Parameter)
+            and one not in read
+            and one.numel() * one.itemsize > GUARD_BYTES
         }
         template.arrays = {
-            name: one if name in self._uncopied else _copy(one)
+            name: one if name in self._uncopied or name in self.weights else _copy(one)
             for name, one in template.arrays.items()
         }
 
@@ -103,10 +145,12 @@ class TorchCall(RecordedCall):
         )
 
     def without_gradient(self, names: list[str]) -> list[str]:
-        gradients = zip(names, self.rehearse(names), strict=True)
+        gradients = zip(names, self.rehearse(names)[1], strict=True)
         return [name for name, one in gradients if one is None or not dense(one).any()]
 
-    def rehearse(self, names: list[str]) -> Gradients:
+    def rehearse(
+        self, names: list[str], is_real: bool = False
+    ) -> tuple[dict[int, Tensor], Gradients]:
         """One forward and one backward pass, uncompiled, that stop at a collective."""
         with Undo() as undo:
             arrays = self._arrays()
@@ -115,14 +159,42 @@ class TorchCall(RecordedCall):
             }
             f = self._isolated(partial(self._outputs, arrays), arrays, {}, undo)
             with _uncompiled(), no_collectives():
-                outputs = list(f({k: clone_as_it_lies(one) for k, one in inputs.items()}).values())
+                outputs = f({k: clone_as_it_lies(one) for k, one in inputs.items()})
+                self._alters_lookups = bool(f.lookups and f.lookups.has_switched)
+                values = {k: y.detach().clone() for k, y in outputs.items()} if is_real else {}
                 generator = torch.Generator().manual_seed(0)
-                upstream = [torch.randn(y.shape, generator=generator).to(y) for y in outputs]
+                upstream = [
+                    clone_as_it_lies(self.upstream[k])
+                    if is_real
+                    else torch.randn(y.shape, generator=generator).to(y)
+                    for k, y in outputs.items()
+                ]
                 sources = [[(inputs | self.weights)[name]] for name in names]
-                return pull(accumulated, outputs, sources, upstream, False)
+                return values, pull(accumulated, list(outputs.values()), sources, upstream, False)
+
+    def against_the_real_run(self, report: Report, options: Options) -> Report:
+        """A call alone cannot show state that calls share, but its real gradient can."""
+        names = [name for name in self.chosen() if name in self.real_gradients]
+        if not (names and self.has_real_upstream() and self.upstream.keys() == self.used):
+            return report
+        outputs, gradients = self.rehearse(names, is_real=True)
+        if not all(
+            _is_close(one, self.real_outputs[k], _SAME_OUTPUTS) for k, one in outputs.items()
+        ):
+            return report
+        pairs = zip(gradients, map(self.real_gradients.get, names), strict=True)
+        if all(one is None or _is_close(dense(one), real, _SAME_GRADIENTS) for one, real in pairs):
+            return report
+        claim = OrderedDict((name, self.real_gradients[name]) for name in names)
+        real = self.examine(names, {**options, "grad": claim}, is_real=True)
+        if real.status == Status.FAIL:
+            return followed_by(report, real.with_notes([_SHARES_STATE]), True)
+        if report.status == Status.FAIL and real:
+            return undecided(followed_by(report, real, False), _NEEDS_OTHERS)
+        return followed_by(report, real, False)
 
     def examine(self, names: list[str], options: Options, is_real: bool) -> Report:
-        if may_communicate() and not is_real:
+        if (may_communicate() or self.is_region) and not is_real and self.origin.rule != "jvp":
             self.rehearse(names)
         with Undo() as undo:
             arrays = self._arrays()
@@ -137,6 +209,10 @@ class TorchCall(RecordedCall):
             cols = {name: cols for name, cols in self.cols.items() if name in x}
             outputs = self._weighted_outputs if is_real else self._outputs
             f = self._isolated(partial(outputs, arrays), arrays, x, undo, rows)
+            if not self._alters_lookups:  # under that mode, a region would be compiled again
+                f.lookups = None
+            if self.origin.rule == "jvp":
+                options = {**options, "jvp": Derived(partial(push_forward, f))}
             report = check(
                 f,
                 x,
@@ -165,7 +241,7 @@ class TorchCall(RecordedCall):
             f"it may add the gradient of {report.findings[0].path[0]} to its main_grad, and not "
             "return it. Switch that fusion off for the check."
         )
-        return Report.unmeasured(reason=reason, evaluations=report.evaluations)
+        return undecided(report, reason)
 
     def _arrays(self) -> dict[str, Any]:
         """The user's own large parameters were only referred to, until now."""
@@ -194,7 +270,15 @@ class TorchCall(RecordedCall):
                 switch_off_alterations(module, undo)
         _leave_autocast(undo)
         roots = {"x": dict(arrays), "its state": [*state, *others]}
-        return Isolated(f, roots, checked, rows or {}, self._random, undo)
+        return Isolated(
+            f,
+            roots,
+            checked,
+            rows or {},
+            self._random,
+            undo,
+            copies=arrays.keys() - self.weights.keys(),
+        )
 
     def _outputs(self, arrays: Mapping[str, Any], x: Mapping[str, Tensor]) -> dict[int, Tensor]:
         args, kwargs = self.template.fill({**arrays, **x})
@@ -224,6 +308,13 @@ class _Weighted(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, _: Tensor) -> tuple[Tensor, None]:
         return clone_as_it_lies(ctx.upstream), None
+
+
+def _is_close(a: Tensor, b: Any, share: float) -> bool:
+    a, b = (
+        one.to(torch.promote_types(one.dtype, torch.float32)).nan_to_num(0, 0, 0) for one in (a, b)
+    )
+    return bool((a - b).norm() <= share * b.norm())
 
 
 def _copy(array: Any) -> Any:

@@ -24,12 +24,16 @@ def save(
         for name, array in call.template.arrays.items()
     }
     upstream = {k: _store(f"upstream {k}", one, stored) for k, one in call.upstream.items()}
-    contexts = ", ".join(
-        f"torch.autocast({device!r}, {dtype})" for device, dtype in autocast.items()
-    )
+    contexts = [f"torch.autocast({device!r}, {dtype})" for device, dtype in autocast.items()]
     result = f"result = {_function(call.origin, script)}({script.arguments(inputs)})"
-    script.body += ["", "", "def step():"]
-    script.body += [f"    with {contexts}:", f"        {result}"] if contexts else [f"    {result}"]
+    lines = [result]
+    if call.origin.rule == "jvp":
+        contexts.append("torch.autograd.forward_ad.dual_level()")
+        dual = "torch.autograd.forward_ad.make_dual(x[k].detach(), torch.ones_like(x[k]))"
+        lines.insert(0, f"x.update({{k: {dual} for k in {call.chosen()}}})")
+    if contexts:
+        lines = [f"with {', '.join(contexts)}:", *(f"    {line}" for line in lines)]
+    script.body += ["", "", "def step():", *(f"    {line}" for line in lines)]
     script.body.append("    outputs = optree.tree_leaves(result, none_is_leaf=True)")
     if upstream:
         outputs = ", ".join(f"outputs[{k}]" for k in upstream)
