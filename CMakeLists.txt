@@ -38,6 +38,7 @@ add_library(gradcheck STATIC
   src/cpp/engine/calling/prober_claim.cpp
   src/cpp/engine/calling/prober_prefetch.cpp
   src/cpp/engine/calling/prober_sums.cpp
+  src/cpp/engine/calling/rows_read.cpp
   src/cpp/engine/check.cpp
   src/cpp/engine/deciding/bins.cpp
   src/cpp/engine/deciding/comparison.cpp
@@ -60,6 +61,8 @@ add_library(gradcheck STATIC
   src/cpp/engine/deciding/widening.cpp
   src/cpp/engine/memory/blocks.cpp
   src/cpp/engine/memory/cpu_backend.cpp
+  src/cpp/engine/memory/lazy_copy.cpp
+  src/cpp/engine/memory/page_set.cpp
   src/cpp/engine/memory/region.cpp
   src/cpp/engine/memory/selection.cpp
   src/cpp/engine/memory/workspace.cpp
@@ -71,6 +74,8 @@ add_library(gradcheck STATIC
   src/cpp/engine/reporting/text.cpp
   src/cpp/support/array.cpp
   src/cpp/support/device.cpp
+  src/cpp/support/page_faults.cpp
+  src/cpp/support/pages.cpp
   src/cpp/support/parallel.cpp
   src/cpp/support/runtime.cpp
   src/cpp/toolkit/entries.cpp

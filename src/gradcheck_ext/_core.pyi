@@ -24,6 +24,7 @@ class _Memory(Protocol):
     def strides(self) -> tuple[int, ...]: ...
 
 GUARD_BYTES: int
+LAZY_BYTES: int
 POINT_FORMAT: int
 
 # What the engine is given: problem.hpp and options.hpp
@@ -74,6 +75,9 @@ class Variable:
     rows: _Indices | None
     cols: _Indices | None
     tangent: Values | None
+    may_be_lazy: bool
+    has_room: bool
+    is_unread_elsewhere: bool
 
 class Description:
     def __init__(self, framework: Framework, x: Values, place: Values) -> None: ...
@@ -163,6 +167,7 @@ class ArrayReport(_Record):
     coverage: Coverage
     error_bound: float
     constant: bool
+    rows_read: int
 
 class StepResidual(_Record):
     step: float
@@ -236,6 +241,7 @@ def enclosing_blocks(arrays: Sequence[_Memory], /) -> list[tuple[int, int]]: ...
 def find_overlap(arrays: Sequence[_Memory], /) -> tuple[int, int] | None: ...
 def wrap_indices(indices: _Indices, extent: int, argument: str, subject: str, /) -> _Indices: ...
 def map_privately(descriptor: int, offset: int, size: int, /) -> _Array: ...
+def reserve(size: int, /) -> _Array: ...
 def num_threads() -> int: ...
 def set_num_threads(count: int, /) -> None: ...
 def instruction_sets() -> list[str]: ...

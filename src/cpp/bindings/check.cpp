@@ -91,6 +91,15 @@ class PythonModel final : public Model {
     return counterpart("reference", dtype);
   }
 
+  void restrict(std::span<const Variable> variables) override {
+    py::dict rows;
+    for (std::size_t i = 0; i < variables.size(); ++i) {
+      if (const Variable& one = variables[i]; one.is_unread_elsewhere)
+        rows[py::int_(i)] = py::array_t<Index>(std::ssize(*one.rows), one.rows->data());
+    }
+    call_back(callbacks_.attr("restrict"), rows);
+  }
+
   void poll(const Coverage& so_far) override {
     try {
       if (PyErr_CheckSignals() != 0) throw py::error_already_set();

@@ -53,6 +53,11 @@ std::span<const Array> NativeModel::push_forward() {
   return python_.push_forward();
 }
 
+void NativeModel::restrict(std::span<const Variable> variables) {
+  const py::gil_scoped_acquire gil;
+  python_.restrict(variables);
+}
+
 void NativeModel::poll(const Coverage& so_far) {
   using namespace std::chrono_literals;
   if (skips_-- > 0) return;

@@ -44,6 +44,7 @@ class NativeModel final : public Model {
   std::span<const Array> evaluate() override { return call_(); }
   std::vector<Gradient> pull_back(std::span<const Array> upstream, bool scatter) override;
   std::span<const Array> push_forward() override;
+  void restrict(std::span<const Variable> variables) override;
   void poll(const Coverage& so_far) override;
   Evaluation replicate(std::span<Variable> variables) override;
   Evaluator* evaluator() override { return python_.evaluator(); }

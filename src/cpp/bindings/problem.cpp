@@ -7,6 +7,7 @@
 
 #include "bindings/variable.hpp"
 #include "engine/memory/workspace.hpp"
+#include "support/pages.hpp"
 
 namespace gradcheck::python {
 namespace {
@@ -70,6 +71,7 @@ void register_problem(py::module_& module) {
   register_enums(module);
   register_options(module);
   module.attr("GUARD_BYTES") = guard_bytes;
+  module.attr("LAZY_BYTES") = pages::can_close ? least_lazy_bytes : INT64_MAX;
 
   py::class_<Gradient>(module, "SparseGradient")
       .def(py::init([](py::handle values, py::handle starts, Index run_length,

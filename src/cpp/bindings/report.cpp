@@ -46,7 +46,8 @@ void register_report(py::module_& module) {
       .field("resolution", &ArrayReport::resolution)
       .field("coverage", &ArrayReport::coverage)
       .field("error_bound", &ArrayReport::error_bound)
-      .field("constant", &ArrayReport::constant);
+      .field("constant", &ArrayReport::constant)
+      .field("rows_read", &ArrayReport::rows_read);
   Record<StepResidual>(module, "StepResidual")
       .field("step", &StepResidual::step)
       .field("residual", &StepResidual::residual)

@@ -136,7 +136,10 @@ Variable Input::view() const {
           .checked = checked,
           .rows = to_selection(rows),
           .cols = to_selection(cols),
-          .tangent = tangent.is_none() ? Array{} : to_array(tangent)};
+          .tangent = tangent.is_none() ? Array{} : to_array(tangent),
+          .may_be_lazy = may_be_lazy,
+          .has_room = has_room,
+          .is_unread_elsewhere = is_unread_elsewhere};
 }
 
 void register_variable(py::module_& module) {
@@ -154,7 +157,10 @@ void register_variable(py::module_& module) {
       .def_readwrite("checked", &Input::checked)
       .def_readwrite("rows", &Input::rows)
       .def_readwrite("cols", &Input::cols)
-      .def_readwrite("tangent", &Input::tangent);
+      .def_readwrite("tangent", &Input::tangent)
+      .def_readwrite("may_be_lazy", &Input::may_be_lazy)
+      .def_readwrite("has_room", &Input::has_room)
+      .def_readwrite("is_unread_elsewhere", &Input::is_unread_elsewhere);
   py::class_<Description>(module, "Description")
       .def(py::init<py::object, py::object, py::object>(), "framework"_a, "x"_a, "place"_a);
   py::class_<Discovery>(module, "Discovery")

@@ -15,6 +15,7 @@ struct Input {
   bool checked = true;
   py::object rows = py::none(), cols = py::none(), tangent = py::none();
   std::optional<std::string> alias{};  // a name other than its path's
+  bool may_be_lazy = true, has_room = true, is_unread_elsewhere = false;
 
   std::string name() const;
   Variable view() const;

@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 
+#include "engine/calling/rows_read.hpp"
 #include "engine/deciding/counterpart.hpp"
 #include "engine/deciding/examination.hpp"
 #include "engine/deciding/reference.hpp"
@@ -57,8 +58,7 @@ Report examine(Prober& real, Model& model, const Options& options) {
   return narrow.conclude_in_real_type();
 }
 
-Report run(const Problem& problem, Model& model, const Options& options) {
-  Budget budget{options.max_evals};
+Report run(const Problem& problem, Model& model, const Options& options, Budget& budget) {
   Prober real(problem, model, options, budget);
   Report report;
   try {
@@ -84,8 +84,16 @@ Report run(const Problem& problem, Model& model, const Options& options) {
 
 Report check(const Problem& problem, Model& model, const Options& options) {
   validate(problem, options);
+  Budget budget{options.max_evals};
   try {
-    return run(problem, model, options);
+    return on_rows_read(problem, model, options, budget, [&](const Problem& rows, Model& reading) {
+      return run(rows, reading, options, budget);
+    });
+  } catch (const OutOfEvaluations&) {  // before it could start again
+    return {.resolution = HUGE_VAL,
+            .reason = "max_evals ran out before there was a verdict. Raise it.",
+            .evaluations = budget.spent,
+            .error_bound = HUGE_VAL};
   } catch (const Abort& abort) {
     std::rethrow_exception(abort.cause);
   }

@@ -44,6 +44,9 @@ class Cupy(Framework):
                 values = packed
             leaf[...] = values
 
+    def may_be_lazy(self, leaf: Any) -> bool:
+        return False
+
     def bits(self, leaf: Any) -> Any:
         return leaf[..., None].view(f"i{math.gcd(leaf.itemsize, 8)}")
 

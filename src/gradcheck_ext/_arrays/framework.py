@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._core import Undo, cuda
-from .host import Array, DType, Indices, is_inexact, is_vector
+from .._core import LAZY_BYTES, Undo, cuda
+from .host import Array, DType, Indices, is_inexact, is_vector, whole_pages
 from .strides import Strides, shared_like, shares_entries, strided_zeros
 
 
@@ -50,9 +50,12 @@ class Framework:
 
     def scratch(self, x: Array, strides: Strides | None, dtype: DType, leaf: Any) -> Array:
         """Memory for the copy of `x` that is perturbed: dense, or with these strides in entries."""
-        if strides is None or type(x) not in (np.ndarray, np.memmap):
-            return np.empty_like(x, dtype, subok=not isinstance(x, np.memmap))
-        return strided_zeros(x.shape, strides, dtype)
+        is_plain = type(x) in (np.ndarray, np.memmap)
+        if strides is not None and is_plain:
+            return strided_zeros(x.shape, strides, dtype)
+        if is_plain and x.nbytes >= LAZY_BYTES and x.flags.c_contiguous:
+            return whole_pages(x.shape, dtype)
+        return np.empty_like(x, dtype, subok=not isinstance(x, np.memmap))
 
     def empty(self, shape: tuple[int, ...], dtype: DType, scatter: bool) -> Array:
         """Memory for an upstream gradient; with `scatter` not C-contiguous, as is common."""
@@ -109,6 +112,10 @@ class Framework:
 
     def copy(self, leaf: Any) -> Any:
         return leaf.copy(order="K")
+
+    def may_be_lazy(self, leaf: Any) -> bool:
+        """Whether only the processor reads it, so that the pages which f touches can be told."""
+        return True
 
     def is_gone(self, leaf: Any) -> bool:
         """Whether f has used it up."""

@@ -1,14 +1,19 @@
 """NumPy arrays in the form that the engine takes: aligned, and in the machine's byte order."""
 
+import math
+import mmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .._core import address, reserve
+
 Array = NDArray[Any]
 Indices = NDArray[np.int64]
 DType = np.dtype[Any]
 
+_REUSED = 1 << 25  # bytes up to which the allocator may hand out memory that needs no faults
 _INEXACT = frozenset("efdFD")
 
 # PyTorch's bfloat16, whose users need not have ml_dtypes. NumPy moves it, and `cast` converts it.
@@ -62,6 +67,13 @@ def is_plain(array: Array) -> bool:
 
 def plain(array: Array) -> Array:
     return array if is_plain(array) else array.astype(array.dtype.newbyteorder("="))
+
+
+def whole_pages(shape: tuple[int, ...], dtype: DType) -> Array:
+    """An empty array that starts a page. A large one may be more than would fit in memory."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = reserve(size) if size > _REUSED else np.empty(size + mmap.PAGESIZE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address(memory) % mmap.PAGESIZE)
 
 
 def is_vector(node: object) -> bool:

@@ -75,6 +75,9 @@ class Jax(Framework):
     def copy(self, leaf: jax.Array) -> jax.Array:
         return leaf.copy()
 
+    def may_be_lazy(self, leaf: jax.Array) -> bool:
+        return False
+
     def is_gone(self, leaf: jax.Array) -> bool:
         return leaf.is_deleted()  # it was donated
 

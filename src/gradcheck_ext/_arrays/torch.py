@@ -286,6 +286,9 @@ class Torch(Framework):
         memory = torch._neg_view(memory) if memory.is_neg() else memory
         return memory.unsqueeze(-1).view(_INTEGERS[min(leaf.itemsize, 8)])
 
+    def may_be_lazy(self, leaf: Tensor) -> bool:
+        return leaf.is_cpu and not (torch.cuda.is_initialized() and leaf.is_pinned())
+
     def equal(self, a: Tensor, b: Tensor) -> bool:
         return torch.equal(a, b)
 

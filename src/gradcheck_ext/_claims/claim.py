@@ -1,10 +1,10 @@
 """What every form of claim is to the engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from .._arrays import Array, Values
+from .._arrays import Array, Indices, Values
 from .._core import ClaimKind, Problem, SparseGradient, Undo, cuda
 from .._problem import Function, PyTree, Saved, Stateful
 from .._report import Report
@@ -33,7 +33,9 @@ class Dispatcher(Protocol):
 
     concurrency: int
 
-    def evaluate(self, points: Sequence[bytes], poll: Callable[[], None]) -> list[list[Array]]: ...
+    def evaluate(self, moves: Sequence[bytes], poll: Callable[[], None]) -> list[list[Array]]: ...
+
+    def restrict(self, rows_read: Mapping[int, Indices]) -> None: ...
 
     def of_counterpart(self, claim: "Claim", source: Any) -> "Dispatcher": ...
 
@@ -77,6 +79,13 @@ class Claim:
     def amend(self, report: Report) -> Report:
         """Adds what the engine could not know."""
         return report.with_notes(self.notes)
+
+    def restrict(self, rows_read: Mapping[int, Indices]) -> None:
+        self.inputs.restrict(rows_read)
+        if isinstance(f := self.function.call.f, Stateful):
+            f.restrict(rows_read)
+        if self.dispatcher:
+            self.dispatcher.restrict(rows_read)
 
     def evaluate_at_x(self) -> PyTree:
         return self.evaluate()

@@ -32,6 +32,7 @@ def run(claim: Claim, job: Callable[[Problem, Claim], T]) -> T:
         # Probes leave the domain of f on purpose, and NaN is how they find out.
         undo.push(partial(np.seterr, **np.geterr()))
         np.seterr(all="ignore")
+        undo.push(claim.inputs.restrict, {})
         claim.prepare(undo)
         try:
             return job(problem, claim)

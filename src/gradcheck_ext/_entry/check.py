@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from .._claims import Claim, Counterparts, Forms, Progress, examine
 from .._core import Undo
 from .._core import check as run_engine
-from .._problem import Call, Function, Inputs, Policy, PyTree, engine_options
+from .._problem import Call, Function, Inputs, Native, Policy, PyTree, engine_options
 from .._report import Report, Status
 from .pausing import pause_recordings
 from .progress import showing
@@ -80,7 +80,14 @@ def check(
     with Undo() as undo:
         pause_recordings(undo)
         inputs = Inputs(
-            x, undo, wrt=wrt, rows=rows, cols=cols, inplace=inplace, max_memory=max_memory
+            x,
+            undo,
+            wrt=wrt,
+            rows=rows,
+            cols=cols,
+            inplace=inplace,
+            max_memory=max_memory,
+            aligned=isinstance(f, Native),
         )
         function = Function(call, inputs)
         threads = function.threads(workers)

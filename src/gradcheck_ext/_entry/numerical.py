@@ -10,7 +10,7 @@ from .._arrays import cast
 from .._claims import Claim, run
 from .._core import Undo
 from .._core import numerical_gradient as measure
-from .._problem import Call, Function, Inputs, PyTree, engine_options
+from .._problem import Call, Function, Inputs, Native, PyTree, engine_options
 
 
 def numerical_gradient(
@@ -39,7 +39,14 @@ def numerical_gradient(
     call = Call.of(f, args, kwargs, examples, reduce)
     with Undo() as undo:
         inputs = Inputs(
-            x, undo, wrt=wrt, rows=rows, cols=cols, inplace=inplace, max_memory=max_memory
+            x,
+            undo,
+            wrt=wrt,
+            rows=rows,
+            cols=cols,
+            inplace=inplace,
+            max_memory=max_memory,
+            aligned=isinstance(f, Native),
         )
         conjugate = inputs.conjugate if conjugate is None else conjugate
         function = Function(call, inputs)

@@ -1,14 +1,14 @@
 """The engine's end, which makes sure that the workers' f is the caller's before it is believed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 
 import numpy as np
 
-from .._arrays import Array, cast
+from .._arrays import Array, Indices, cast
 from .._claims import Claim, Source
 from .._core import Undo
-from .job import Job, Outcome, Replica
+from .job import Job, Outcome, Point, Replica, runs_of
 from .pools import Poll, pool_for
 
 # A check that ends sooner has passed: the workers' f had the slope that was claimed here.
@@ -26,10 +26,15 @@ class Dispatcher:
         self._pool, self._claim, self._inplace = pool_for(executor, job), claim, job.inputs.inplace
         self.concurrency = self._pool.concurrency
         self._batches, self._is_proven = 0, False
+        self._runs: dict[int, Indices] = {}
 
-    def evaluate(self, points: Sequence[bytes], poll: Poll) -> list[list[Array]]:
+    def restrict(self, rows_read: Mapping[int, Indices]) -> None:
+        self._runs = {number: runs_of(rows) for number, rows in rows_read.items()}
+
+    def evaluate(self, moves: Sequence[bytes], poll: Poll) -> list[list[Array]]:
         """The outputs at each point. Where there are none, the engine calls f itself."""
         self._batches += 1
+        points = [Point(one, self._runs) for one in moves]
         if self._is_proven or (self._batches <= BATCHES_ON_TRUST and not self._inplace):
             outcomes = self._pool.evaluate(points, poll, poll)
         else:
@@ -45,7 +50,7 @@ class Dispatcher:
             counterpart.close()
         self._pool.close()
 
-    def _evaluate_and_compare(self, points: Sequence[bytes], poll: Poll) -> list[Outcome]:
+    def _evaluate_and_compare(self, points: Sequence[Point], poll: Poll) -> list[Outcome]:
         here: list[Outcome] = []
 
         def evaluate_here() -> None:

@@ -1,10 +1,12 @@
 """What a worker needs in order to evaluate f, and its own x to do that on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array, on_host
+from .._arrays import Array, Indices, on_host
 from .._claims import Claim, Source, autodiff_of, problem_of
 from .._claims.autodiff import Autodiff
 from .._core import POINT_FORMAT
@@ -14,14 +16,35 @@ from .._problem import Call, Function, Recipe
 Outcome = list[Array] | str  # the outputs of f, or what it raised
 
 
+class Point(NamedTuple):
+    """The engine's moves, and for some variables the runs of rows that those count within."""
+
+    moves: bytes
+    runs: Mapping[int, Indices]
+
+
+def runs_of(rows: Indices) -> Indices:
+    """The beginning and the end of each."""
+    breaks = np.flatnonzero(np.diff(rows) > 1)
+    return np.stack([rows[np.append(0, breaks + 1)], rows[np.append(breaks, -1)] + 1], axis=1)
+
+
 class Replica:
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
-        self._workspace: Workspace | None = Workspace(problem_of(claim))
+        self._workspace: Workspace | None = None
+        self._runs: dict[int, bytes] = {}
 
-    def evaluate(self, point: bytes) -> Outcome:
-        assert self._workspace
-        self._workspace.go_to(point)
+    def evaluate(self, point: Point) -> Outcome:
+        runs = {number: one.tobytes() for number, one in point.runs.items()}
+        if self._workspace is None or runs != self._runs:
+            self.close()
+            rows = {
+                k: np.concatenate([np.arange(*run) for run in one]) for k, one in point.runs.items()
+            }
+            self._claim.inputs.restrict(rows)
+            self._workspace, self._runs = Workspace(problem_of(self._claim)), runs
+        self._workspace.go_to(point.moves)
         try:
             with np.errstate(all="ignore"):
                 outputs = self._claim.flatten(self._claim.evaluate())

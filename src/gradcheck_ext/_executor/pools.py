@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from . import worker as tasks
-from .job import Job, Outcome
+from .job import Job, Outcome, Point
 from .payload import pack
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ class Threads:
         self._executor, self._replicas = executor, tasks.Replicas(job.replicate)
         self.concurrency: int = executor._max_workers
 
-    def evaluate(self, points: Sequence[bytes], meanwhile: Poll, poll: Poll) -> list[Outcome]:
+    def evaluate(self, points: Sequence[Point], meanwhile: Poll, poll: Poll) -> list[Outcome]:
         futures = [self._executor.submit(self._replicas.evaluate, point) for point in points]
         return _results(futures, meanwhile, poll)
 
@@ -48,7 +48,7 @@ class Processes:
         future: Future[T] = self._executor.submit(task, *arguments)
         return future
 
-    def evaluate(self, points: Sequence[bytes], meanwhile: Poll, poll: Poll) -> list[Outcome]:
+    def evaluate(self, points: Sequence[Point], meanwhile: Poll, poll: Poll) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
         carriers: dict[int, str] = {}  # one task for each worker that has asked for the payload
         while waiting := [k for k in range(len(points)) if k not in outcomes]:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
-from .job import Outcome, Replica
+from .job import Outcome, Point, Replica
 from .payload import Label
 
 # Tasks cannot be aimed at each process of a plain executor, so one may miss being told to forget.
@@ -30,7 +30,7 @@ class Replicas:
         self._make, self._lock = make, threading.Lock()
         self._idle: list[Replica] = []
 
-    def evaluate(self, point: bytes) -> Outcome:
+    def evaluate(self, point: Point) -> Outcome:
         with self._lock:
             replica = self._idle.pop() if self._idle else self._make()
         try:
@@ -43,7 +43,7 @@ _jobs: dict[str, Replicas] = {}  # the most recently used last
 _lock = threading.Lock()
 
 
-def evaluate(label: Label, point: bytes, contents: bytes | None = None) -> Reply:
+def evaluate(label: Label, point: Point, contents: bytes | None = None) -> Reply:
     with _lock:
         replicas = _jobs.pop(label.token, None)
         if replicas is None:

@@ -13,6 +13,7 @@ from .._arrays import (
     Array,
     DeviceArray,
     DType,
+    Indices,
     Values,
     cast,
     floats_of,
@@ -38,6 +39,10 @@ class Stateful(ABC):
     @abstractmethod
     def around_claim(self, claim: Callable[[], list[T]]) -> list[T]:
         """Runs the first backward pass, which gives a gradient or None for each variable."""
+
+    @abstractmethod
+    def restrict(self, rows_read: Mapping[int, Indices]) -> None:
+        """Of these variables, it is to look at no other rows."""
 
     @abstractmethod
     def changed(self, change: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Self:

@@ -1,6 +1,6 @@
 """x as the engine sees it: one variable for each distinct array, and memory for f to read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ class Selection(NamedTuple):
     checked: bool
     rows: Indices | None
     cols: Indices | None
+    is_unread_elsewhere: bool
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Recipe:
 
     def select(self, inputs: "Inputs") -> None:
         for variable, selection in zip(inputs.variables, self.selections, strict=True):
-            variable.checked, variable.rows, variable.cols = selection
+            variable.checked, variable.rows, variable.cols, variable.is_unread_elsewhere = selection
 
 
 class Inputs:
@@ -66,9 +67,11 @@ class Inputs:
         inplace: bool = False,
         max_memory: int | None = None,
         guard_bytes: int = GUARD_BYTES,
+        aligned: bool = False,
     ) -> None:
         self.tree, self.guard_bytes = flatten(x, "x"), guard_bytes
         self._lenders: list[tuple[int, Callable[[], object]]] = []
+        self._restricted: list[int] = []
         self._writers: list[Callable[[], object]] = []
         if inplace and undo:
             take_turn(self.tree.leaves, undo)
@@ -89,9 +92,10 @@ class Inputs:
         self.conjugate = self.framework.conjugate
 
         limit = None if max_memory is None else whole_number("max_memory", max_memory)
-        self.memory = Memory(limit, [one.x for one in unfinished])
+        self.memory = Memory(limit, [one.x for one in unfinished], aligned)
         borrowed = []
         for one in unfinished:
+            one.may_be_lazy = one.framework.may_be_lazy(self.leaf_of(one))
             if inplace and one.framework.is_mutable(self.leaf_of(one)):
                 borrowed.append(one)
             else:
@@ -146,7 +150,7 @@ class Inputs:
         for one in variables:
             one.access = Access.IN_PLACE
             if isinstance(one.x, np.ndarray):
-                self.memory.will_write(one.x, one.rows, one.name)
+                one.has_room = self.memory.will_write(one.x, one.rows, one.name)
         written = [one for one in self.variables if one.access == Access.IN_PLACE]
         _refuse_overlap(written, [v.framework.on_device(self.leaf_of(v)) or v.x for v in written])
         for one in variables:
@@ -177,6 +181,13 @@ class Inputs:
                     indices = np.concatenate([before, np.setdiff1d(indices, before)])
                 setattr(owners[number], argument, indices)
 
+    def restrict(self, rows_read: Mapping[int, Indices]) -> None:
+        """To the rows that f was found to read of some variables, in place of any found before."""
+        for number in {*self._restricted, *rows_read}:
+            variable = self.variables[number]
+            variable.rows, variable.is_unread_elsewhere = rows_read.get(number), number in rows_read
+        self._restricted = list(rows_read)
+
     def recipe(self) -> Recipe:
         leaves = list(self.tree.leaves)
         for variable in self.variables:
@@ -184,7 +195,10 @@ class Inputs:
                 leaves[number] = self.leaf_of(variable)
         return Recipe(
             self.tree.rebuild(leaves),
-            [Selection(one.checked, one.rows, one.cols) for one in self.variables],
+            [
+                Selection(one.checked, one.rows, one.cols, one.is_unread_elsewhere)
+                for one in self.variables
+            ],
             any(one.access == Access.IN_PLACE for one in self.variables),
             self.memory.max_memory,
         )

@@ -49,6 +49,7 @@ class ArrayReport:
     coverage: Coverage
     error_bound: float
     constant: bool
+    rows_read: int
 
     @classmethod
     def at(cls, path: Path, array: EngineArray) -> Self:

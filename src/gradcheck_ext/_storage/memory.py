@@ -22,7 +22,9 @@ LARGEST_PART = 1 << 31
 
 
 class Memory:
-    def __init__(self, max_memory: int | None, views: list[Values]) -> None:
+    def __init__(self, max_memory: int | None, views: list[Values], aligned: bool) -> None:
+        """With `aligned`, f is never handed a mapping that is not."""
+        self._aligned = aligned
         self.max_memory, self.mappings = max_memory, Mappings()
         if max_memory is not None and max_memory <= 0:
             raise ValueError(f"max_memory is {max_memory}; it must be a positive number of bytes")
@@ -37,8 +39,8 @@ class Memory:
             return self.max_memory
         return sys.maxsize if self._total <= SMALL_CHECK else max(SMALL_CHECK, available() // 2)
 
-    def will_write(self, x: Array, rows: Sized | None, name: str) -> None:
-        """Notes an array that is perturbed in place, or refuses it."""
+    def will_write(self, x: Array, rows: Sized | None, name: str) -> bool:
+        """Notes an array that is perturbed in place, or refuses it. True if all may be saved."""
         self.mappings.refuse_shared(x, name)
         if not x.flags.writeable:
             raise ValueError(
@@ -46,6 +48,7 @@ class Memory:
             )
         if x.ndim and x.size:
             self._saved += x.nbytes if rows is None else len(rows) * x.nbytes // len(x)
+        return rows is None and self._saved <= self._limit
 
     def strides_for(self, x: Array) -> Strides | None:
         """Those for a copy of a slice: its own while there is room. None for a dense copy."""
@@ -75,7 +78,8 @@ class Memory:
         """Two mappings of the array, to read and to perturb; or None if it is to be copied."""
         if type(view) not in (np.ndarray, np.memmap) or view.nbytes <= SMALL_ARRAY:
             return None
-        extent = self.mappings.extent_of(view) if is_plain(view) else None
+        is_usable = is_plain(view) if self._aligned else view.dtype.isnative
+        extent = self.mappings.extent_of(view) if is_usable else None
         if extent and (file := extent.open()):
             return self._map_twice(extent, file)
         needed = view.nbytes * (1 if is_plain(view) else 2)

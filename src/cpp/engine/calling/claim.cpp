@@ -157,7 +157,8 @@ std::vector<Index> ClaimedGradient::highest(const Region& region, Index count,
 
 Index ClaimedGradient::count_nonzero(std::size_t i) const {
   const Array& values = gradients_[i].values;
-  const bool known = !values.data || workspace_->leaves()[i].selection.is_whole();
+  const Leaf& leaf = workspace_->leaves()[i];
+  const bool known = !values.data || leaf.selection.is_whole() || leaf.variable->is_unread_elsewhere;
   return count_in(known ? survey(i) : take_survey(i, {&values}, {0, values.size()}));
 }
 

@@ -27,7 +27,10 @@ class Worker {
   Problem with_own_memory(Problem problem, Model& model) {
     f_ = model.replicate(problem.variables);
     if (!f_) throw std::invalid_argument("workers is above 1, but this f cannot run on threads");
-    for (Variable& variable : problem.variables) variable.access = Access::copy;
+    for (Variable& variable : problem.variables) {
+      variable.access = Access::copy;
+      variable.has_room = true;
+    }
     return problem;
   }
 
@@ -109,7 +112,7 @@ Outcome Outcome::copy_of(std::span<const Array> outputs) {
 }
 
 Replica::Replica(Problem problem)
-    : problem_(std::move(problem)), workspace_(problem_, std::nullopt, [] {}) {}
+    : problem_(std::move(problem)), lazy_(problem_), workspace_(problem_, std::nullopt, [] {}) {}
 
 void Replica::go_to(const Point& point) {
   const std::vector<Leaf>& leaves = workspace_.leaves();

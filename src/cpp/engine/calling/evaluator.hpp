@@ -57,6 +57,7 @@ class Replica {
 
  private:
   Problem problem_;
+  LazyCopies lazy_;
   Workspace workspace_;
 };
 

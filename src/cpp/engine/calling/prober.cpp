@@ -14,6 +14,10 @@ Prober::Prober(const Problem& problem, Model& model, const Options& options, Bud
       prefetcher_(problem, model, options),
       workspace_(problem, options.max_memory, [this] { model_.poll(budget_.progress); }),
       claim_(workspace_) {
+  if (workspace_.parts().empty()) {
+    throw std::invalid_argument(
+        "there is nothing to differentiate: every array that is to be checked is empty");
+  }
   workspace_.hold(workspace_.parts().front());
   outputs_.keep_base(evaluate(true));
   const Survey survey = outputs_.survey();

@@ -224,7 +224,8 @@ std::optional<Report> check_widened(Prober& real, Model& model, const Options& o
       std::optional<Counterpart> counterpart = model.widened(dtype);
       if (!counterpart) continue;
       Twin wide(std::move(*counterpart), options, real.budget());
-      if (auto report = Widening(real, wide.prober, options).run()) return report;
+      const std::optional<Report> report = Widening(real, wide.prober, options).run();
+      if (report && !wide.lazy.is_any_spoilt()) return report;
     } catch (const std::exception&) {
       // f or the claim refuses that type.
     }

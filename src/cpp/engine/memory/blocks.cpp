@@ -44,9 +44,28 @@ void copy_run(std::byte* to, Index to_stride, const std::byte* from, Index from_
   }
 }
 
+// The tensors of many a checkpoint are not.
+bool is_aligned(const Array& array) {
+  auto bits = reinterpret_cast<std::uintptr_t>(array.data);
+  for (Index stride : array.strides) bits |= static_cast<std::uintptr_t>(stride);
+  return bits % item_size(array.dtype) == 0;
+}
+
+template <class Bits>
+bool are_zero(const void* values, Index count) {
+  Bits any = 0;
+  for (Index i = 0; i < count; ++i) {
+    Bits one;
+    std::memcpy(&one, static_cast<const std::byte*>(values) + i * sizeof(Bits), sizeof(Bits));
+    any |= one;
+  }
+  return static_cast<Bits>(any << 1) == 0;
+}
+
 std::byte* contiguous(const Operand& operand, Interval entries) {
   const Array& array = *operand.array;
   if (operand.lattice.run(entries.begin, entries.size()) < entries.size()) return nullptr;
+  if (!is_aligned(array)) return nullptr;
   const Index position = operand.lattice.position(entries.begin) - operand.shift;
   if (array.is_packed()) {
     return static_cast<std::byte*>(array.data) + position * item_size(array.dtype);
@@ -105,6 +124,19 @@ const void* Block::load_as(DType wider, const Operand& from, Interval entries) {
   if (wider == DType::float64) return values;
   std::copy_n(values, entries.size(), reinterpret_cast<float*>(raw_));
   return raw_;
+}
+
+bool is_zero(const Array& array, Interval entries) {
+  const Index item = item_size(array.dtype);
+  const auto test = item == 8   ? are_zero<std::uint64_t>
+                    : item == 4 ? are_zero<std::uint32_t>
+                                : are_zero<std::uint16_t>;
+  Block block;
+  for (Index begin = entries.begin; begin < entries.end; begin += block_size) {
+    const Interval some{begin, std::min(entries.end, begin + block_size)};
+    if (!test(block.load({&array}, some), some.size())) return false;
+  }
+  return true;
 }
 
 void* Block::prepare(const Operand& to, Interval entries) {

@@ -25,4 +25,7 @@ class Block {
   alignas(64) double wide_[block_size];
 };
 
+// Of either sign. It reads at the speed of memory.
+bool is_zero(const Array& array, Interval entries);
+
 }  // namespace gradcheck

@@ -19,7 +19,7 @@ std::vector<Index> normalised(std::vector<Index> indices, const std::string& arg
                                 ", so nothing would be checked; give some, or leave it out");
   }
   wrap_indices(indices, last_axis ? shape.back() : shape.front(), argument, subject);
-  std::ranges::sort(indices);
+  if (!std::ranges::is_sorted(indices)) std::ranges::sort(indices);
   return indices;
 }
 
@@ -42,7 +42,14 @@ void wrap_indices(std::span<Index> indices, Index extent, const std::string& arg
 }
 
 Index Lattice::run(Index ordinal, Index limit) const {
-  if (!cols) return rows ? std::min(limit, row_size() - ordinal % row_size()) : limit;
+  if (!cols && !rows) return limit;
+  if (!cols) {
+    // The rows ascend, so those that follow on from this one come first.
+    const Index first = ordinal / row_size(), last = (ordinal + limit - 1) / row_size();
+    const auto follows = [&](const Index& row) { return row - rows[first] == &row - &rows[first]; };
+    const Index end = std::partition_point(rows + first, rows + last + 1, follows) - rows;
+    return std::min(limit, end * row_size() - ordinal);
+  }
   Index length = parts - ordinal % parts;
   for (Index col = ordinal / parts % chosen_cols + 1;
        col < chosen_cols && length < limit && cols[col] == cols[col - 1] + 1; ++col) {

@@ -44,6 +44,7 @@ class Selection {
   Index size() const { return size_; }
   bool is_whole() const { return size_ == total_; }
   const Shape& shape() const { return shape_; }  // without the axis of a complex entry's parts
+  const std::vector<Index>& rows() const { return rows_; }  // empty for all
   const std::vector<Index>& repeated_rows() const { return repeated_rows_; }
 
   Shape index(Index ordinal) const;

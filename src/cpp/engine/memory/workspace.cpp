@@ -1,14 +1,12 @@
 #include "engine/memory/workspace.hpp"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <array>
 #include <cstring>
 #include <numbers>
 #include <stdexcept>
 
 #include "engine/reporting/text.hpp"
+#include "support/pages.hpp"
 #include "toolkit/layout.hpp"
 
 namespace gradcheck {
@@ -27,7 +25,7 @@ constexpr Index audit_spacing = 4;
 constexpr Index sentinel_count = 64;
 
 void measure_scale(Leaf& leaf) {
-  const Operand x{&leaf.variable->x, leaf.selection.lattice()};
+  const Operand x = leaf.lazy ? leaf.origin() : Operand{&leaf.variable->x, leaf.selection.lattice()};
   const Index size = leaf.selection.size(), count = std::min(size, sample_size);
   std::array<double, sample_size> sample;
   if (size == count) {
@@ -58,10 +56,28 @@ Interval addresses_of(const Array& array) {
 }
 
 // The mapping then shows its file again, and takes no memory.
-void drop_pages(const Array& mapped) {
-  Interval range = addresses_of(mapped);
-  range.begin -= range.begin % sysconf(_SC_PAGESIZE);
-  madvise(reinterpret_cast<void*>(range.begin), range.size(), MADV_DONTNEED);
+bool drop_pages(const Array& mapped) {
+  const Interval range = addresses_of(mapped);
+  return pages::drop(reinterpret_cast<std::byte*>(range.begin), range.size());
+}
+
+void put_back_mapped(const Leaf& leaf) {
+  const Variable& variable = *leaf.variable;
+  if (drop_pages(variable.work)) return;
+  constexpr Index block = 1 << 12;  // so that no page is made private for nothing
+  for (Index begin = 0; begin < variable.x.size(); begin += block) {
+    const Interval entries{begin, std::min(begin + block, variable.x.size())};
+    if (!leaf.backend().equal({&variable.work}, {&variable.x}, entries))
+      leaf.backend().copy({&variable.work}, {&variable.x}, entries);
+  }
+}
+
+void adopt_lazy_copy(Leaf& leaf) {
+  if (leaf.variable->access != Access::mapped) leaf.lazy = LazyCopy::find(*leaf.variable);
+  if (!leaf.lazy) return;
+  leaf.selection.is_whole() ? leaf.lazy->open_all() : leaf.lazy->open_rows(leaf.selection.rows());
+  leaf.guards_all = true;
+  leaf.saved = leaf.lazy->saved();
 }
 
 // The memory that it takes to hold each selected row of a leaf. A mapping becomes private a page at
@@ -73,7 +89,7 @@ class RowCosts {
     if (leaf.guards_all) return;
     pitch_ = most_ = lattice_.row_size() * item_size(x.dtype);
     if (leaf.variable->access != Access::mapped || x.shape.empty()) return;
-    const Index page = sysconf(_SC_PAGESIZE);
+    const Index page = pages::size();
     Array row = x;
     row.shape.front() = 1;
     most_ = std::min(addresses_of(row).size() + page, lattice_.row_size() * page);
@@ -152,7 +168,7 @@ void release(Leaf& leaf) noexcept {
   if (leaf.variable->access == Access::in_place) {
     unless_faulted([&] { leaf.backend().copy(leaf.work(), leaf.origin(), leaf.held); });
   } else if (leaf.variable->access == Access::mapped && leaf.held.size() > 0) {
-    drop_pages(leaf.variable->work);
+    put_back_mapped(leaf);
     drop_pages(leaf.variable->x);
   }
   leaf.held = {};
@@ -185,6 +201,7 @@ Workspace::Workspace(const Problem& problem, std::optional<Index> max_memory,
     Leaf& leaf = leaves_.emplace_back(Leaf{&variable, Selection(variable)});
     leaf.ordinals = {total, total + leaf.selection.size()};
     total = leaf.ordinals.end;
+    adopt_lazy_copy(leaf);
     measure_scale(leaf);
     is_on_devices_ &= variable.work.device || variable.work.size() <= small_array;
     addresses_.push_back(addresses_of(variable.work));
@@ -193,13 +210,10 @@ Workspace::Workspace(const Problem& problem, std::optional<Index> max_memory,
   for (std::size_t i = 1; i < addresses_.size(); ++i) {
     addresses_[i].end = std::max(addresses_[i].end, addresses_[i - 1].end);
   }
-  if (total == 0) {
-    throw std::invalid_argument(
-        "there is nothing to differentiate: every array that is to be checked is empty");
-  }
   for (Leaf& leaf : leaves_) {
     const Variable& variable = *leaf.variable;
-    if (variable.access != Access::copy) continue;
+    if (variable.access != Access::copy || leaf.lazy) continue;
+    if (!variable.has_room) throw std::runtime_error("there is no room to copy " + variable.name);
     copy(leaf, {&variable.work}, {&variable.x}, {0, variable.x.size()});
     leaf.guards_all = true;
   }
@@ -209,6 +223,7 @@ Workspace::Workspace(const Problem& problem, std::optional<Index> max_memory,
 
 Workspace::~Workspace() {
   for (Leaf& leaf : leaves_) {
+    if (leaf.lazy) continue;  // its owner puts it back
     const bool is_saved_whole = leaf.variable->access == Access::in_place && leaf.guards_all;
     const bool has_rest = is_saved_whole && leaf.held.size() < leaf.variable->x.size();
     release(leaf);
@@ -231,7 +246,7 @@ void Workspace::guard(Index room) {
   };
   std::vector<Leaf*> large;
   for (Leaf& leaf : leaves_) {
-    if (leaf.variable->access != Access::in_place) continue;
+    if (leaf.variable->access != Access::in_place || leaf.lazy) continue;
     leaf.variable->x.size() > small_array ? large.push_back(&leaf) : save_whole(leaf);
   }
   // An array that is checked whole is saved anyway while its part is held.
@@ -366,7 +381,9 @@ void Workspace::reset() {
   for (const Leaf& leaf : leaves_) {
     const auto [work, origin, entries] = guarded(leaf);
     if (leaf.variable->access == Access::mapped) {
-      drop_pages(leaf.variable->work);
+      put_back_mapped(leaf);
+    } else if (leaf.lazy) {
+      leaf.lazy->restore();
     } else {
       copy(leaf, work, origin, entries);
     }
@@ -391,12 +408,16 @@ void Workspace::open(const Region& region) {
 
 bool Workspace::audit() {
   // Where everything had moved, putting it back hides what f wrote, and the audit is still due.
-  const bool is_blind = guards_only_held_ && !has_sentinels_ && moved_ == held_;
+  const bool is_blind = guards_only_held_ && !has_sentinels_ && !moved_.empty() && moved_ == held_;
   put_back(std::exchange(moved_, {}));
   if (is_blind) return false;
   if (std::exchange(audited_, loans_) == loans_ && !overwritten_) return false;
   bool intact = true;
   for (const Leaf& leaf : leaves_) {
+    if (leaf.lazy) {
+      intact = intact && leaf.lazy->is_intact();
+      continue;
+    }
     const Guarded all = guarded(leaf);
     in_slices(all.entries, [&](Interval slice) {
       intact = intact && leaf.backend().equal(all.work, all.origin, slice);

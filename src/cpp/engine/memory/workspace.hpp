@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "engine/memory/backend.hpp"
+#include "engine/memory/lazy_copy.hpp"
 
 namespace gradcheck {
 
@@ -26,6 +27,7 @@ struct Leaf {
   Interval held{};  // the leaf's own ordinals in the current part
   Array saved{};    // their true values, if the leaf is perturbed in place
   Buffer storage{};
+  std::shared_ptr<LazyCopy> lazy{};  // guards all of it, if its copy is made a page at a time
 
   // Of an in-place array that is not guarded whole, a sample: what was there at the start.
   std::vector<double> sentinels{};

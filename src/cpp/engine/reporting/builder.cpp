@@ -35,6 +35,10 @@ ReportBuilder::ReportBuilder(const Prober& prober) : leaves_(prober.workspace().
   for (std::size_t i = 0; i < leaves_.size(); ++i) {
     const Variable& variable = *prober.workspace().leaves()[i].variable;
     if (!variable.checked) continue;
+    const Index unread = variable.is_unread_elsewhere ? variable.x.size() - prober.workspace().leaves()[i].selection.size() : 0;
+    leaves_[i].unread = unread;
+    prober.budget().progress.examined += unread;
+    prober.budget().progress.total += unread;
     leaves_[i].coverage = {0, variable.x.size(), counts ? prober.claim().count_nonzero(i) : 0};
   }
 }
@@ -44,7 +48,7 @@ void ReportBuilder::note_examined(const Prober& prober, const Region& region) {
   prober.workspace().for_each_piece(region, [&](std::size_t i, Interval entries) {
     Coverage& coverage = leaves_[i].coverage;
     coverage.examined += entries.size();
-    if (coverage.examined == coverage.total) {
+    if (coverage.examined + leaves_[i].unread == coverage.total) {
       coverage.nonzero_outside = 0;
     } else if (counts) {
       const Index inside = prober.claim().count_nonzero(i, entries);
@@ -166,10 +170,13 @@ Report ReportBuilder::conclude(const Prober& prober, std::optional<double> resol
     // The truth is at least as large as the claim less its error, and an earned pass bounds that.
     const double error = state.bound.error / std::max(1 - state.bound.error, 1 - earning_share);
     const bool passed = status == Status::pass;
-    const Coverage coverage = in_entries(state.coverage, *leaf.variable);
+    Coverage coverage = state.coverage;
+    coverage.examined += state.unread;
+    coverage = in_entries(coverage, *leaf.variable);
     const ArrayReport& array = report.arrays.emplace_back(ArrayReport{
         name, leaf.selection.shape(), status, passed ? state.bound.resolution : HUGE_VAL, coverage,
-        passed ? error : HUGE_VAL, passed && is_constant(i)});
+        passed ? error : HUGE_VAL, passed && is_constant(i),
+        state.unread > 0 ? std::ssize(leaf.selection.rows()) : 0});
     if (passed) {
       report.resolution = std::max(report.resolution, array.resolution);
       report.error_bound = std::max(report.error_bound, array.error_bound);

@@ -44,7 +44,7 @@ class ReportBuilder {
   struct LeafState {
     Coverage coverage;
     Bound bound;
-    Index constant = 0;  // entries
+    Index constant = 0, unread = 0;  // entries
     bool level = false, failed = false, doubted = false;
   };
 

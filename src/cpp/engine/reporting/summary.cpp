@@ -56,6 +56,19 @@ std::string line(const ArrayReport& array) {
          number(array.resolution, 2);
 }
 
+std::string rows_read(const std::vector<ArrayReport>& arrays) {
+  Index read = 0, rows = 0, tables = 0;
+  const ArrayReport* last = nullptr;
+  for (const ArrayReport& array : arrays) {
+    if (array.rows_read == 0) continue;
+    read += array.rows_read, rows += array.shape.front(), ++tables, last = &array;
+  }
+  if (!last) return "";
+  return "f read at most " + count(read) + " of the " + count(rows, "row") + " of " +
+         (tables == 1 ? last->name : count(tables, "table")) +
+         ", and the claim is zero in the others.";
+}
+
 // Failures first, then the undecided, then the weakest passes.
 std::vector<std::string> array_lines(std::vector<ArrayReport> arrays) {
   std::erase_if(arrays, [](const ArrayReport& array) { return array.coverage.total == 0; });
@@ -97,6 +110,7 @@ Summary summarize(const Report& report) {
     summary.cause = "Likely cause: " + cause->kind + " (" + cause->extent + "). " + cause->advice;
   }
   if (!report.method.empty()) summary.remarks.push_back(report.method);
+  if (const std::string read = rows_read(report.arrays); !read.empty()) summary.remarks.push_back(read);
   for (const std::string& note : report.notes) summary.remarks.push_back("Note: " + note);
   const bool partial = report.coverage.examined < report.coverage.total;
   summary.remarks.push_back("Examined " + line(report.coverage) + " in " +

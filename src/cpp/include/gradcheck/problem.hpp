@@ -32,6 +32,12 @@ struct Variable {
   std::optional<std::vector<Index>> rows, cols;
 
   Array tangent;  // scratch memory shaped like x, for a claim in forward mode
+
+  // A large array may be copied or saved a page at a time, as f touches it. That is unsound if a
+  // device reads its memory. Without room, it is never copied or saved whole.
+  bool may_be_lazy = true, has_room = true;
+
+  bool is_unread_elsewhere = false;  // outside `rows`, where its claim is zero too
 };
 
 // The claimed gradient of one variable.
@@ -92,6 +98,9 @@ class Model {
   // nothing if f does not allow that. It reads memory of its own, which it sets as the `work`
   // arrays.
   virtual Evaluation replicate(std::span<Variable> /*variables*/) { return {}; }
+
+  // The engine has found which rows f reads. Counterparts and evaluators are to have the same.
+  virtual void restrict(std::span<const Variable> /*variables*/) {}
 
   // What evaluates f in other processes, if anything does.
   virtual Evaluator* evaluator() { return nullptr; }

@@ -45,6 +45,9 @@ struct ArrayReport {
   Coverage coverage;
   double error_bound = 0;
   bool constant = false;  // f does not move with it, and its claim predicts no move
+
+  // At most this many of its rows are read by f or have a claim; zero if that is not known.
+  Index rows_read = 0;
 };
 
 // How far the claim was from the measurement at one step, in units of the claim's root mean square.

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import _global_optimizer_pre_hooks
 
+from ..._arrays import Indices
 from ..._arrays.torch import TORCH, dense
 from ..._core import GUARD_BYTES, Undo
 from ..._problem import PyTree, Saved, Stateful, flatten
@@ -53,6 +54,7 @@ class Isolated(Stateful):
         self._f, self._state, self._checked, self._rows = f, state, checked, rows
         self._random, self._has_claimed, self.calls = random, False, 0
         self._copies = copies
+        self._rows_read: dict[str, Indices] = {}
         self.lookups: TrueLookups | None = TrueLookups()
         self._before_step: dict[str, int] = {}
         self.snapshot = Snapshot(undo, list(checked.values()))
@@ -74,6 +76,10 @@ class Isolated(Stateful):
     def __reduce__(self) -> tuple[object, ...]:
         """An executor's worker has its own copy of the state, which nobody needs back."""
         return _on_worker, (self._f, self._state, self._checked, self._random)
+
+    def restrict(self, rows_read: Mapping[int, Indices]) -> None:
+        names = list(self._checked)
+        self._rows_read = {names[number]: rows for number, rows in rows_read.items()}
 
     def changed(self, change: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Self:
         other = object.__new__(type(self))
@@ -142,7 +148,9 @@ class Isolated(Stateful):
         sums = {}
         for name, tensor in self._checked.items():
             bits = TORCH.bits(tensor)
-            if self._is_watched_in_part(name):
+            if name in self._rows_read:
+                bits = bits[self._rows_read[name]]
+            elif self._is_watched_in_part(name):
                 bits = bits[self._rows[name]]
             sums[name] = 0 if bits is None else int(bits.sum())
         return sums

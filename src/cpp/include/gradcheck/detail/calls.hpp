@@ -11,7 +11,7 @@ struct Calls {
   std::function<Evaluation(std::span<Variable>)> replicate;
 };
 
-Report check(const Problem& problem, const Calls& calls, const Options& options);
+Report check(Problem problem, const Calls& calls, const Options& options);
 void numerical_gradient(const Problem& problem, const Calls& calls, std::span<const Array> out,
                         const Options& options);
 

@@ -1,0 +1,88 @@
+#include "support/page_faults.hpp"
+
+#include <pthread.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <utility>
+#include <vector>
+
+namespace gradcheck {
+namespace {
+
+std::vector<FaultListener*> listeners;
+struct sigaction earlier;
+std::atomic<long> forks = 0;
+
+void pass_on(int signal, siginfo_t* info, void* context) {
+  if (earlier.sa_flags & SA_SIGINFO) return earlier.sa_sigaction(signal, info, context);
+  if (earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN)
+    return earlier.sa_handler(signal);
+  ::signal(signal, SIG_DFL);
+  raise(signal);
+}
+
+void on_fault(int signal, siginfo_t* info, void* context) {
+  // A later handler, such as Python's faulthandler, passes a signal on by raising it. The access
+  // is then made again, and comes here with its address.
+  if (info->si_code <= 0 && info->si_pid == getpid()) return;
+  const int error = errno;
+  const auto* address = static_cast<const std::byte*>(info->si_addr);
+  bool is_resolved = false;
+  if (info->si_code > 0) {
+    const std::lock_guard lock(fault_mutex());
+    // Its listener may have just left, and made it accessible. So it gets a second try.
+    static const std::byte* unknown = nullptr;
+    is_resolved =
+        std::ranges::any_of(listeners, [&](FaultListener* one) { return one->resolve(address); }) ||
+        std::exchange(unknown, address) != address;
+  }
+  errno = error;
+  if (!is_resolved) pass_on(signal, info, context);
+}
+
+void prepare_for_forks() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    const auto before = [] {
+      fault_mutex().lock();
+      ++forks;
+    };
+    // The child's thread has another id, and so could not unlock it.
+    const auto in_child = [] { new (&fault_mutex()) std::recursive_mutex; };
+    pthread_atfork(before, [] { fault_mutex().unlock(); }, in_child);
+  });
+}
+
+}  // namespace
+
+std::recursive_mutex& fault_mutex() {
+  static std::recursive_mutex mutex;
+  return mutex;
+}
+
+void listen_to_faults(FaultListener* listener) {
+  prepare_for_forks();
+  const std::lock_guard lock(fault_mutex());
+  listeners.push_back(listener);
+  struct sigaction ours{}, current{};
+  ours.sa_sigaction = on_fault;
+  ours.sa_flags = SA_SIGINFO | SA_NODEFER;
+  sigaction(SIGSEGV, &ours, &current);
+  if (current.sa_sigaction != on_fault) earlier = current;
+}
+
+void stop_listening(FaultListener* listener) {
+  const std::lock_guard lock(fault_mutex());
+  std::erase(listeners, listener);
+  struct sigaction current{};
+  sigaction(SIGSEGV, nullptr, &current);
+  if (listeners.empty() && current.sa_sigaction == on_fault) sigaction(SIGSEGV, &earlier, nullptr);
+}
+
+long forks_so_far() { return forks; }
+
+}  // namespace gradcheck

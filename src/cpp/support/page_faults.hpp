@@ -1,0 +1,28 @@
+// Learning of the first touch of a page that has been made inaccessible.
+#pragma once
+
+#include <mutex>
+
+namespace gradcheck {
+
+class FaultListener {
+ public:
+  // Makes the address accessible, if it is this listener's. It runs inside a signal handler, but
+  // for an access to an array, which never comes from inside the allocator.
+  virtual bool resolve(const std::byte* address) = 0;
+
+ protected:
+  ~FaultListener() = default;
+};
+
+// Held while a listener runs. It is recursive, since one may touch another's pages.
+std::recursive_mutex& fault_mutex();
+
+// SIGSEGV is handled for as long as there is a listener. Other faults go to the earlier handler.
+void listen_to_faults(FaultListener* listener);
+void stop_listening(FaultListener* listener);
+
+// A child's faults are resolved too, but its parent never hears of them.
+long forks_so_far();
+
+}  // namespace gradcheck
