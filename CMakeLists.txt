@@ -78,6 +78,7 @@ add_library(gradcheck STATIC
   src/cpp/support/pages.cpp
   src/cpp/support/parallel.cpp
   src/cpp/support/runtime.cpp
+  src/cpp/support/vacant_pages.cpp
   src/cpp/toolkit/entries.cpp
   src/cpp/toolkit/equality.cpp
   src/cpp/toolkit/host_backend.cpp

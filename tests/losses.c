@@ -48,3 +48,12 @@ double meeting(const double* x, int64_t n, void* data) {
   --state[0];
   return waves(x, n, 0);
 }
+
+/* The sum of sin(x[i]) over the three positions in data. It scribbles on the first, as it must not.
+ */
+double lookup(const double* x, int64_t n, void* data) {
+  const int64_t* at = data;
+  const double sum = sin(x[at[0]]) + sin(x[at[1]]) + sin(x[at[2]]);
+  ((double*)x)[at[0]] = 0;
+  return sum;
+}

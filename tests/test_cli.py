@@ -364,10 +364,7 @@ def test_a_sharded_checkpoint(several):
         assert_refused(several("--json", f"shards/{name}", params="shards"), "overwrite")
 
 
-@pytest.mark.parametrize(
-    "has_ml_dtypes",
-    [False, pytest.param(True, marks=pytest.mark.xfail(reason="check refuses any float8 leaf"))],
-)
+@pytest.mark.parametrize("has_ml_dtypes", [False, True])
 def test_float8_is_held_fixed_and_cannot_be_asked_for(several, monkeypatch, has_ml_dtypes):
     torch = pytest.importorskip("torch")
     users, packed = torch.tensor(np.load("table.npy")), torch.ones(2).to(torch.float8_e4m3fn)

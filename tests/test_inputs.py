@@ -194,3 +194,12 @@ X = np.ones((3, 2))
 def test_bad_input_is_named(f, x, options, error, message):
     with pytest.raises(error, match=message):
         gx.check(f, x, **options)
+
+
+def test_a_type_that_cannot_be_checked_may_be_held_fixed():
+    small = np.ones(3, pytest.importorskip("ml_dtypes").float8_e4m3fn)
+    x, claim = {"a": np.ones(3), "w": small}, {"a": np.ones(3)}
+    assert gx.check(lambda x: x["a"] @ x["w"].astype(float), x, claim, wrt="a")
+    for wrt in (None, "w"):
+        with pytest.raises(TypeError, match="float8_e4m3fn cannot be checked"):
+            gx.check(lambda x: x["a"].sum(), x, claim, wrt=wrt)

@@ -245,3 +245,14 @@ def test_the_cython_example(tmp_path):
     run = partial(subprocess.run, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True)
     run([sys.executable, "-m", "Cython.Build.Cythonize", "-i", "rosenbrock.pyx"])
     assert run([sys.executable, "check_rosenbrock.py"]).stdout.startswith("PASS")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads are seen on Linux alone")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_large_table_costs_what_the_loss_reads(library, rng, workers):
+    x, at = rng.normal(size=2_000_000), np.array([7, 900_000, 1_999_999])
+    before, f = x.copy(), gx.native(library.lookup, at)
+    report = gx.check(f, x, gx.RowSparse(at, np.cos(x[at])), workers=workers)
+    assert report and report.arrays[0].rows_read <= 2048
+    wrong = gx.check(f, x, gx.RowSparse(at[::2], np.cos(x[at[::2]])), workers=workers)
+    assert wrong.findings[0].index == (900_000,) and np.array_equal(x, before)

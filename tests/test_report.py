@@ -71,7 +71,8 @@ def test_json_has_every_field_with_the_same_nesting():
     assert (data["error_bound"], data["method"]) == (report.error_bound, report.method)
     assert data["coverage"] == {"examined": 12, "total": 12, "nonzero_outside": 0}
     assert data["arrays"][0].keys() == {
-        *("path", "name", "shape", "status", "resolution", "coverage", "error_bound", "constant")
+        *("path", "name", "shape", "status", "resolution", "coverage", "error_bound", "constant"),
+        "rows_read",
     }
 
 

@@ -6,6 +6,7 @@ add_executable(gradcheck_tests
   test_checkgrad.cpp
   test_deciding.cpp
   test_ops.cpp
+  test_rows_read.cpp
   test_testing.cpp
   test_via_cpu.cpp
 )

@@ -143,8 +143,9 @@ void round_into(std::span<const Array> to, std::span<const Array> from) {
 Report check(Problem problem, const Calls& calls, const Options& options) {
   CallingModel model(problem, calls);
   for (Variable& variable : problem.variables) {
-    variable.has_room = variable.access == Access::copy ||
-                        variable.x.size() * item_size(variable.x.dtype) <= options.max_memory.value_or(INT64_MAX);
+    variable.has_room =
+        variable.access == Access::copy ||
+        variable.x.size() * item_size(variable.x.dtype) <= options.max_memory.value_or(INT64_MAX);
     if (problem.claim == Claim::jvp) ops::assign(variable.tangent, 0.0);
   }
   return gradcheck::check(problem, model, options);

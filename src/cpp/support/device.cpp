@@ -1,6 +1,5 @@
 #include <gradcheck/device.hpp>
 
-
 #include <cstdlib>
 #include <new>
 
@@ -11,7 +10,7 @@ namespace gradcheck {
 Buffer allocate(Device* device, std::size_t bytes) {
   if (device) return device->allocate(bytes);
 
-  constexpr std::size_t huge_page = 2 << 20;
+  constexpr std::size_t huge_page = pages::huge_page;
   const bool huge = bytes >= 2 * huge_page;
   void* memory = nullptr;
   if (posix_memalign(&memory, huge ? huge_page : alignof(std::max_align_t), bytes + 1) != 0) {

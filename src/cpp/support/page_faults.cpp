@@ -14,10 +14,13 @@ namespace gradcheck {
 namespace {
 
 std::vector<FaultListener*> listeners;
-struct sigaction earlier;
+struct sigaction earlier_segv, earlier_bus;
 std::atomic<long> forks = 0;
 
+struct sigaction& earlier_for(int signal) { return signal == SIGSEGV ? earlier_segv : earlier_bus; }
+
 void pass_on(int signal, siginfo_t* info, void* context) {
+  const struct sigaction& earlier = earlier_for(signal);
   if (earlier.sa_flags & SA_SIGINFO) return earlier.sa_sigaction(signal, info, context);
   if (earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN)
     return earlier.sa_handler(signal);
@@ -50,6 +53,7 @@ void prepare_for_forks() {
     const auto before = [] {
       fault_mutex().lock();
       ++forks;
+      std::ranges::for_each(listeners, &FaultListener::before_fork);
     };
     // The child's thread has another id, and so could not unlock it.
     const auto in_child = [] { new (&fault_mutex()) std::recursive_mutex; };
@@ -71,16 +75,21 @@ void listen_to_faults(FaultListener* listener) {
   struct sigaction ours{}, current{};
   ours.sa_sigaction = on_fault;
   ours.sa_flags = SA_SIGINFO | SA_NODEFER;
-  sigaction(SIGSEGV, &ours, &current);
-  if (current.sa_sigaction != on_fault) earlier = current;
+  for (int signal : {SIGSEGV, SIGBUS}) {
+    sigaction(signal, &ours, &current);
+    if (current.sa_sigaction != on_fault) earlier_for(signal) = current;
+  }
 }
 
 void stop_listening(FaultListener* listener) {
   const std::lock_guard lock(fault_mutex());
   std::erase(listeners, listener);
-  struct sigaction current{};
-  sigaction(SIGSEGV, nullptr, &current);
-  if (listeners.empty() && current.sa_sigaction == on_fault) sigaction(SIGSEGV, &earlier, nullptr);
+  if (!listeners.empty()) return;
+  for (int signal : {SIGSEGV, SIGBUS}) {
+    struct sigaction current{};
+    sigaction(signal, nullptr, &current);
+    if (current.sa_sigaction == on_fault) sigaction(signal, &earlier_for(signal), nullptr);
+  }
 }
 
 long forks_so_far() { return forks; }

@@ -11,6 +11,8 @@ class FaultListener {
   // for an access to an array, which never comes from inside the allocator.
   virtual bool resolve(const std::byte* address) = 0;
 
+  virtual void before_fork() = 0;
+
  protected:
   ~FaultListener() = default;
 };
@@ -18,7 +20,7 @@ class FaultListener {
 // Held while a listener runs. It is recursive, since one may touch another's pages.
 std::recursive_mutex& fault_mutex();
 
-// SIGSEGV is handled for as long as there is a listener. Other faults go to the earlier handler.
+// SIGSEGV and SIGBUS are handled while there is a listener. Other faults go to the earlier handler.
 void listen_to_faults(FaultListener* listener);
 void stop_listening(FaultListener* listener);
 

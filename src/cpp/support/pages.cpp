@@ -11,7 +11,6 @@
 namespace gradcheck::pages {
 namespace {
 
-constexpr Index huge_page = 2 << 20;
 constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 int flags_of(Permission permission) {
@@ -29,12 +28,6 @@ Buffer map(Index bytes, int flags, int descriptor, Index offset) {
   return allow(static_cast<std::byte*>(address), bytes, all) ? mapping : nullptr;
 }
 
-Index distance_to_align(const void* address, const void* like) {
-  const auto difference =
-      reinterpret_cast<std::uintptr_t>(like) - reinterpret_cast<std::uintptr_t>(address);
-  return static_cast<Index>(difference % huge_page);
-}
-
 }  // namespace
 
 Index size() {
@@ -44,6 +37,12 @@ Index size() {
 
 std::byte* start_of(void* address) {
   return static_cast<std::byte*>(address) - reinterpret_cast<std::uintptr_t>(address) % size();
+}
+
+Index distance_to_align(const void* address, const void* like) {
+  const auto difference =
+      reinterpret_cast<std::uintptr_t>(like) - reinterpret_cast<std::uintptr_t>(address);
+  return static_cast<Index>(difference % huge_page);
 }
 
 Buffer reserve(Index bytes, const void* like) {
@@ -72,25 +71,6 @@ bool replace(std::byte* place, Index bytes, Permission permission) {
   if (mmap(place, bytes, PROT_NONE, anonymous | MAP_FIXED, -1, 0) == MAP_FAILED) return false;
   munlock(place, bytes);
   return permission == none || allow(place, bytes, permission);
-}
-
-bool fill([[maybe_unused]] std::byte* place, [[maybe_unused]] Index bytes,
-          [[maybe_unused]] const std::function<void(std::byte*)>& write) {
-#ifdef __linux__
-  const Index spare = bytes < huge_page ? 0 : huge_page;
-  const int flags = anonymous | (spare ? 0 : MAP_POPULATE);
-  auto* mapping = static_cast<std::byte*>(mmap(nullptr, bytes + spare, flags_of(all), flags, -1, 0));
-  if (mapping == MAP_FAILED) return false;
-  const Index lead = spare ? distance_to_align(mapping, place) : 0;
-  if (lead > 0) munmap(mapping, lead);
-  if (spare > lead) munmap(mapping + lead + bytes, spare - lead);
-  prefer_huge(mapping + lead, bytes);
-  write(mapping + lead);
-  if (mremap(mapping + lead, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place) != MAP_FAILED)
-    return true;
-  munmap(mapping + lead, bytes);
-#endif
-  return false;
 }
 
 bool drop([[maybe_unused]] std::byte* place, [[maybe_unused]] Index bytes) {

@@ -4,8 +4,6 @@
 #include <gradcheck/array.hpp>
 #include <gradcheck/device.hpp>
 
-#include <functional>
-
 namespace gradcheck::pages {
 
 #if defined(__linux__) && !defined(__SANITIZE_THREAD__)
@@ -14,10 +12,13 @@ constexpr bool can_close = true;
 constexpr bool can_close = false;  // it takes mremap
 #endif
 
+constexpr Index huge_page = 2 << 20;
+
 enum Permission { none, read, all };
 
 Index size();
 std::byte* start_of(void* address);
+Index distance_to_align(const void* address, const void* like);  // within a huge page
 
 // Zeros that take memory only once they are written, placed as `like` is within a huge page. With a
 // descriptor, a private mapping of that file.
@@ -29,9 +30,6 @@ void prefer_huge(std::byte* place, Index bytes);
 
 bool allow(std::byte* place, Index bytes, Permission permission);
 bool replace(std::byte* place, Index bytes, Permission permission);  // with zeros
-
-// Replaces them in one step with pages that `write` has filled elsewhere.
-bool fill(std::byte* place, Index bytes, const std::function<void(std::byte*)>& write);
 
 // Makes a private mapping show its file again.
 bool drop(std::byte* place, Index bytes);

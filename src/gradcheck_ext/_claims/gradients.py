@@ -87,7 +87,12 @@ def convert(claim: Any, variable: Variable, argument: str, path: Path) -> Gradie
         claim = view
     if isinstance(claim, np.ndarray) and claim.shape == x.shape and (rows := nonzero_rows(claim)):
         claim = RowSparse(*rows)
-    if isinstance(claim, np.ndarray) and type(claim) in (np.ndarray, np.memmap) and claim.dtype == x.dtype and claim.shape == x.shape:
+    if (
+        isinstance(claim, np.ndarray)
+        and type(claim) in (np.ndarray, np.memmap)
+        and claim.dtype == x.dtype
+        and claim.shape == x.shape
+    ):
         return claim
     name = label(argument, path)
     if isinstance(claim, RowSparse):

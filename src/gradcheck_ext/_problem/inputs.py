@@ -77,10 +77,15 @@ class Inputs:
             take_turn(self.tree.leaves, undo)
 
         self._settings, self._views = self.tree.settings(), dict[int, Description | None]()
+        self._refusals: dict[int, TypeError] = {}
         paths, leaves = self.tree.paths, self.tree.leaves
         found = Discovery(paths, leaves, NUMPY, self._describe, inplace, self.largest_simple)
         self.variables, self._given, unfinished = found.variables, found.given, found.unfinished
         self.undifferentiated = [k for k in found.others if k not in self._settings]
+        if self._refusals:
+            floats = {*self._refusals, *(k for one in self.variables for k in one.leaves)}
+            for number in self._refusals.keys() & chosen_leaves(wrt, self.tree, sorted(floats)):
+                raise self._refusals[number]
         if not self.variables:
             raise _nothing_to_differentiate(x)
         is_one_to_one = len(self.variables) == len(paths)
@@ -118,7 +123,11 @@ class Inputs:
         if id(leaf) not in self._views or isinstance(leaf, float | complex | np.generic):
             framework = framework_of(leaf)
             device = framework.on_device(leaf)
-            x = (device and resident(leaf)) or framework.input_view(leaf)
+            try:
+                x = (device and resident(leaf)) or framework.input_view(leaf)
+            except TypeError as refusal:  # such as of float8, which wrt may yet hold fixed
+                self._refusals[number] = refusal
+                return None
             self._views[id(leaf)] = None if x is None else Description(framework, x, device or x)
         return self._views[id(leaf)]
 

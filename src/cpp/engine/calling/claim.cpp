@@ -48,7 +48,9 @@ Survey ClaimedGradient::take_survey(std::size_t i) const {
   const Array& values = gradients_[i].values;
   if (!values.data) return {};
   // Of a sparse claim, this reads only what is stored.
-  if (selection.is_whole()) return take_survey(i, {&values}, {0, values.size()});
+  const bool has_no_others =
+      gradients_[i].run_length > 0 && workspace_->leaves()[i].variable->is_unread_elsewhere;
+  if (selection.is_whole() || has_no_others) return take_survey(i, {&values}, {0, values.size()});
   return take_survey(i, operand(i), {0, selection.size()});
 }
 
@@ -158,7 +160,8 @@ std::vector<Index> ClaimedGradient::highest(const Region& region, Index count,
 Index ClaimedGradient::count_nonzero(std::size_t i) const {
   const Array& values = gradients_[i].values;
   const Leaf& leaf = workspace_->leaves()[i];
-  const bool known = !values.data || leaf.selection.is_whole() || leaf.variable->is_unread_elsewhere;
+  const bool known =
+      !values.data || leaf.selection.is_whole() || leaf.variable->is_unread_elsewhere;
   return count_in(known ? survey(i) : take_survey(i, {&values}, {0, values.size()}));
 }
 

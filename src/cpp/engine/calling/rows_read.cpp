@@ -80,7 +80,12 @@ std::optional<Rows> claimed_rows(const Gradient& claim, const Array& x) {
 class Reading final : public Model {
  public:
   Reading(const Problem& problem, Model& model, const Options& options, Budget& budget)
-      : given_(problem), problem_(problem), model_(model), options_(options), budget_(budget), lazy_(problem) {}
+      : given_(problem),
+        problem_(problem),
+        model_(model),
+        options_(options),
+        budget_(budget),
+        lazy_(problem) {}
 
   Report run(const std::vector<std::size_t>& tables,
              const std::function<Report(const Problem&, Model&)>& examine) {
@@ -223,7 +228,8 @@ Report on_rows_read(const Problem& problem, Model& model, const Options& options
   std::vector<std::size_t> tables;
   for (std::size_t i = 0; may_restrict && i < problem.variables.size(); ++i) {
     const Variable& one = problem.variables[i];
-    if (one.checked && !one.rows && !one.cols && LazyCopy::is_reproducible(one)) tables.push_back(i);
+    if (one.checked && !one.rows && !one.cols && LazyCopy::is_reproducible(one))
+      tables.push_back(i);
   }
   if (tables.empty() && std::ranges::none_of(problem.variables, LazyCopies::would_hold))
     return examine(problem, model);

@@ -7,7 +7,9 @@ namespace gradcheck {
 
 struct Twin {
   Twin(Counterpart counterpart, const Options& options, Budget& budget)
-      : owner(std::move(counterpart)), lazy(*owner.problem), prober(*owner.problem, *owner.model, options, budget) {}
+      : owner(std::move(counterpart)),
+        lazy(*owner.problem),
+        prober(*owner.problem, *owner.model, options, budget) {}
 
   Counterpart owner;
   LazyCopies lazy;

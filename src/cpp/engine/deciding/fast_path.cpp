@@ -25,6 +25,25 @@ constexpr int most_rounds = 6;
 // Raising a faint output's weight this far leaves the digits that the tolerance of float64 needs.
 constexpr double most_boost = 1e10;
 
+double coarsest_before_widening(const Region& region) {
+  return region.size() > cheap_to_widen ? coarsest_float64 : 0;
+}
+
+// Whether the last place of a loss is more than any step could show, so that two calls are saved.
+bool is_too_coarse(const Inquiry& inquiry, const Region& region) {
+  const Prober& prober = inquiry.prober;
+  if (prober.outputs().size() > 1) return false;
+  const double rounding = epsilon_of(prober.inner_precision()) * prober.output_norm() / 5;
+  const double longest = 4 * prober.usual_size(region);
+  return !select(inquiry.workspace(), region, [&](std::size_t i) {
+            const double shown =
+                std::max(inquiry.allowance(i).absolute,
+                         coarsest_before_widening(region) * inquiry.claim().rms(i));
+            return rounding * std::abs(prober.lone_upstream()) >
+                   shown * longest * inquiry.workspace().leaves()[i].typical;
+          }).empty();
+}
+
 class Attempt {
  public:
   Attempt(Inquiry& inquiry, const Direction& direction, const FastPathLimits& limits)
@@ -74,8 +93,7 @@ class Attempt {
     const bool is_float64 =
         prober_.inner_precision() == DType::float64 &&
         inquiry_.workspace().leaves()[leaf].variable->work.dtype == DType::float64;
-    const double before_widening = direction_.region.size() > cheap_to_widen ? coarsest_float64 : 0;
-    const double coarsest = limits_.is_brief ? before_widening
+    const double coarsest = limits_.is_brief ? coarsest_before_widening(direction_.region)
                             : is_float64     ? coarsest_float64
                                              : coarsest_float32;
     const double rounding =
@@ -174,6 +192,7 @@ std::vector<Bound> pass_some(Inquiry& inquiry, const Direction& direction,
 FastPath fast_path(Inquiry& inquiry, const Direction& direction, FastPathLimits limits) {
   FastPath result{{}, direction.region, {}};
   if (is_half(inquiry.prober.evaluation_type(direction.region))) return result;
+  if (limits.is_brief && is_too_coarse(inquiry, direction.region)) return result;
   const ClaimedGradient& claim = inquiry.claim();
   const auto has_claim = [&](std::size_t i) {
     return claim.signal(i) > Tolerance::cancelled(claim, claim.dtype(i));

@@ -49,8 +49,8 @@ class Halving {
  private:
   std::optional<Index> largest_if_wrong(Suspect& suspect) {
     const Direction& direction = suspect.direction;
-    if (suspect.shared_halvings < widespread_halvings || direction.region.size() < least_widespread ||
-        !inquiry_.claim().has_entries())
+    if (suspect.shared_halvings < widespread_halvings ||
+        direction.region.size() < least_widespread || !inquiry_.claim().has_entries())
       return std::nullopt;
     suspect.shared_halvings = -widespread_halvings;  // if it is not there, try more rarely
     const Index ordinal = inquiry_.claim().largest(direction.region, 1).front();
@@ -75,7 +75,8 @@ class Halving {
     right.residual = whole.residual - left.residual;
     if (!probe.f.is_flat()) right.noise *= 1.1;  // subtracting adds the noise of the other half
     if (std::abs(right.residual) > std::abs(left.residual)) std::swap(left, right);
-    const bool is_shared = right.significance() > sigmas() && std::abs(right.residual) > right.threshold;
+    const bool is_shared =
+        right.significance() > sigmas() && std::abs(right.residual) > right.threshold;
     left.shared_halvings = right.shared_halvings = is_shared ? whole.shared_halvings + 1 : 0;
     if (is_shared) pending_.push_back(std::move(right));
     return left;
@@ -136,7 +137,9 @@ class Search {
     for (int descent = 1; descent < most_tries && !evidence_ && !halving_.is_done(); ++descent)
       follow();
     if (!evidence_) return test_groups();
-    while (!halving_.is_done() && evidence_.entries.size() < (halving_.is_widespread() ? enough_widespread_findings : enough_findings) &&
+    while (!halving_.is_done() &&
+           evidence_.entries.size() <
+               (halving_.is_widespread() ? enough_widespread_findings : enough_findings) &&
            inquiry_.prober.budget().spent - start < diagnosis_budget) {
       follow();
     }

@@ -10,7 +10,7 @@ struct Suspect {
   double size = 0;
   double residual = 0;
   double noise = 0;
-  double threshold = 0;  // no entry's share below this could be beyond its tolerance
+  double threshold = 0;     // no entry's share below this could be beyond its tolerance
   int shared_halvings = 0;  // in a row, that led to it and found the other half wrong too
 
   static Suspect from(const Inquiry& inquiry, const Direction& direction, const Probe& probe);

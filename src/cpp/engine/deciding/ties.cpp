@@ -78,9 +78,11 @@ std::vector<Bound> check_beside_ties(Inquiry& inquiry, const Region& region, Evi
     });
     beside = fast_path(inquiry, {region}, {.largest_size = largest_size});
     // No step that fits between ties gets off a stair of a rounding inside f.
-    is_staircase = beside.steady && prober.difference(beside.steady->direction, beside.steady->size).f.is_flat();
+    is_staircase = beside.steady &&
+                   prober.difference(beside.steady->direction, beside.steady->size).f.is_flat();
     inquiry.is_sharp_beside_ties = beside.rest.empty();
-    if (beside.steady && !is_staircase && !changed.empty() && is_above_noise(inquiry, *beside.steady))
+    if (beside.steady && !is_staircase && !changed.empty() &&
+        is_above_noise(inquiry, *beside.steady))
       suspects = likely_entries(inquiry, *beside.steady, 2 * tested_entries);
   }
   prober.draw_claim();

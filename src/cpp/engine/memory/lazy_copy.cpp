@@ -105,7 +105,7 @@ LazyCopy::LazyCopy(const Variable& variable)
   listen_to_faults(this);
   const Interval bytes = bytes_of(inner_pages_);
   is_closed_ = access_ == Access::copy
-                   ? pages::replace(base_ + bytes.begin, bytes.size(), pages::none)
+                   ? vacancy_.begin(base_ + bytes.begin, bytes.size())
                    : pages::allow(base_ + bytes.begin, bytes.size(), pages::none);
   if (!is_closed_) spoil();
 }
@@ -115,6 +115,7 @@ LazyCopy::~LazyCopy() {
   const std::lock_guard lock(fault_mutex());
   // One mapping again. The few of a copy that was filled in a pass may stay, with its values.
   if (is_closed_ && (!is_whole() || (access_ == Access::copy && mappings_ > few_runs))) spoil();
+  vacancy_.end();
   runs_in_process -= mappings_;
   stop_listening(this);
 }
@@ -130,38 +131,45 @@ void LazyCopy::spoil() {
 bool LazyCopy::resolve(const std::byte* address) {
   const Index page = (address - base_) / pages::size();
   if (address < base_ || page < inner_pages_.begin || page >= inner_pages_.end) return false;
-  if (!open_.missing({page, page + 1}).empty()) open(open_.neighbourhood(page));
+  if (!open_.missing({page, page + 1}).empty()) open(open_.neighbourhood(page), true);
   return true;
 }
 
-void LazyCopy::open(Interval pages) {
+void LazyCopy::before_fork() {
+  if (vacancy_.uses_userfaultfd()) open(pages_, true);
+}
+
+void LazyCopy::open(Interval pages, bool is_in_use) {
   if (is_spoilt_) return;
-  if (runs_in_process >= most_runs) pages = pages_;
+  const bool takes_mappings = !vacancy_.uses_userfaultfd();
+  if (takes_mappings && runs_in_process >= most_runs) pages = pages_;
+  if (open_.is_whole()) return;
   if (pages == pages_ && (access_ == Access::mapped || !has_room_)) return spoil();
   const Region gaps = open_.missing(pages);
   for (const Interval& gap : gaps.intervals()) {
-    if (!fill(gap)) return spoil();
+    if (!fill(gap, is_in_use)) return spoil();
     open_.add(gap);
-    ++mappings_, ++runs_in_process;
+    mappings_ += takes_mappings;
+    runs_in_process += takes_mappings;
   }
 }
 
 // Another thread of f must never find the page accessible before its copy is made.
-bool LazyCopy::fill(Interval pages) {
+bool LazyCopy::fill(Interval pages, bool is_in_use) {
   const Interval bytes = bytes_of(pages);
   std::byte* const place = base_ + bytes.begin;
   if (access_ == Access::copy) {
-    return pages::fill(place, bytes.size(), [&](std::byte* fresh) {
+    return vacancy_.fill(place, bytes.size(), [&](std::byte* fresh) {
       Array to = work_;
       to.data = fresh + (bytes_.begin - bytes.begin);
       copy_entries(to, entries_of(pages));
     });
   }
-  if (access_ == Access::in_place) {
-    if (!pages::allow(place, bytes.size(), pages::read)) return false;
+  const bool is_saved_first = shadow_ && is_in_use;
+  if (!pages::allow(place, bytes.size(), is_saved_first ? pages::read : pages::all)) return false;
+  if (shadow_)
     pages::copy(static_cast<std::byte*>(shadow_.get()) + bytes.begin, place, bytes.size());
-  }
-  return pages::allow(place, bytes.size(), pages::all);
+  return !is_saved_first || pages::allow(place, bytes.size(), pages::all);
 }
 
 // If x is guarded itself, a thread that helped would wait for the lock that this one holds.
@@ -185,13 +193,13 @@ void LazyCopy::open_rows(std::span<const Index> ascending) {
     const Interval pages = pages_of({row, row + 1});
     wanted.append({std::max(pages.begin, wanted.hull().end), pages.end});
   }
-  if (2 * wanted.size() > pages_.size() && has_room_) return open(pages_);
-  for (const Interval& pages : wanted.intervals()) open(pages);
+  if (2 * wanted.size() > pages_.size() && has_room_) return open(pages_, false);
+  for (const Interval& pages : wanted.intervals()) open(pages, false);
 }
 
 void LazyCopy::open_all() {
   const std::lock_guard lock(fault_mutex());
-  open(pages_);
+  open(pages_, false);
 }
 
 Region LazyCopy::open_pages() const {
@@ -272,7 +280,9 @@ LazyCopies::LazyCopies(const Problem& problem) {
 
 bool LazyCopies::are_whole() const { return std::ranges::all_of(copies_, &LazyCopy::is_whole); }
 
-bool LazyCopies::is_any_spoilt() const { return std::ranges::any_of(copies_, &LazyCopy::is_spoilt); }
+bool LazyCopies::is_any_spoilt() const {
+  return std::ranges::any_of(copies_, &LazyCopy::is_spoilt);
+}
 
 void LazyCopies::restore() { std::ranges::for_each(copies_, &LazyCopy::restore); }
 

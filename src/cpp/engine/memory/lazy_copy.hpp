@@ -14,6 +14,7 @@
 
 #include "engine/memory/page_set.hpp"
 #include "support/page_faults.hpp"
+#include "support/vacant_pages.hpp"
 
 namespace gradcheck {
 
@@ -34,6 +35,7 @@ class LazyCopy final : FaultListener {
   LazyCopy(const LazyCopy&) = delete;
   ~LazyCopy();  // in place, it puts back what was written
 
+  // For a time when f is not running.
   void open_rows(std::span<const Index> ascending);
   void open_all();
   bool is_whole() const;
@@ -48,8 +50,9 @@ class LazyCopy final : FaultListener {
 
  private:
   bool resolve(const std::byte* address) override;
-  void open(Interval pages);
-  bool fill(Interval pages);
+  void before_fork() override;
+  void open(Interval pages, bool is_in_use);
+  bool fill(Interval pages, bool is_in_use);
   void spoil();
   Region open_pages() const;
 
@@ -67,6 +70,7 @@ class LazyCopy final : FaultListener {
   const Index row_bytes_;
   const Interval pages_, inner_pages_;
   PageSet open_;
+  pages::Vacancy vacancy_;
   Buffer shadow_;
   Array saved_;
   Index mappings_ = 0;

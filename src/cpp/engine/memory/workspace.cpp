@@ -25,7 +25,8 @@ constexpr Index audit_spacing = 4;
 constexpr Index sentinel_count = 64;
 
 void measure_scale(Leaf& leaf) {
-  const Operand x = leaf.lazy ? leaf.origin() : Operand{&leaf.variable->x, leaf.selection.lattice()};
+  const Operand x =
+      leaf.lazy ? leaf.origin() : Operand{&leaf.variable->x, leaf.selection.lattice()};
   const Index size = leaf.selection.size(), count = std::min(size, sample_size);
   std::array<double, sample_size> sample;
   if (size == count) {

@@ -35,7 +35,9 @@ ReportBuilder::ReportBuilder(const Prober& prober) : leaves_(prober.workspace().
   for (std::size_t i = 0; i < leaves_.size(); ++i) {
     const Variable& variable = *prober.workspace().leaves()[i].variable;
     if (!variable.checked) continue;
-    const Index unread = variable.is_unread_elsewhere ? variable.x.size() - prober.workspace().leaves()[i].selection.size() : 0;
+    const Index unread = variable.is_unread_elsewhere
+                             ? variable.x.size() - prober.workspace().leaves()[i].selection.size()
+                             : 0;
     leaves_[i].unread = unread;
     prober.budget().progress.examined += unread;
     prober.budget().progress.total += unread;

@@ -48,9 +48,10 @@ class Diagnosis {
     std::optional<Cause> cause = match();
     const std::string extent = cause && !cause->extent.empty() ? cause->extent : extent_.describe();
     if (misreads_upstream()) {
-      cause = Cause{"upstream-layout", "",
-                    "The claim is right if its upstream gradient is contiguous, which that need not "
-                    "be. Follow its strides, or make it contiguous first."};
+      cause =
+          Cause{"upstream-layout", "",
+                "The claim is right if its upstream gradient is contiguous, which that need not "
+                "be. Follow its strides, or make it contiguous first."};
     } else if (ignores_upstream()) {
       cause = Cause{"upstream-ignored", "",
                     "The backward pass must multiply by the gradient that it is given."};

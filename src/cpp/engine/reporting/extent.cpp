@@ -128,8 +128,8 @@ std::string ExtentFinder::describe() {
     if (rows.empty() || rows.back() != index.front()) rows.push_back(index.front());
   }
   const bool is_vector = indices_.front().size() == 1;
-  const bool are_all = !is_vector && rows.size() > 1 &&
-                       std::ssize(rows) == leaf_.variable->x.shape.front();
+  const bool are_all =
+      !is_vector && rows.size() > 1 && std::ssize(rows) == leaf_.variable->x.shape.front();
   if (rows.size() <= most_listed && !are_all && is_within_rows(rows)) {
     const char* noun = is_vector ? (rows.size() > 1 ? "entries " : "entry ")
                                  : (rows.size() > 1 ? "rows " : "row ");

@@ -110,7 +110,8 @@ Summary summarize(const Report& report) {
     summary.cause = "Likely cause: " + cause->kind + " (" + cause->extent + "). " + cause->advice;
   }
   if (!report.method.empty()) summary.remarks.push_back(report.method);
-  if (const std::string read = rows_read(report.arrays); !read.empty()) summary.remarks.push_back(read);
+  if (const std::string read = rows_read(report.arrays); !read.empty())
+    summary.remarks.push_back(read);
   for (const std::string& note : report.notes) summary.remarks.push_back("Note: " + note);
   const bool partial = report.coverage.examined < report.coverage.total;
   summary.remarks.push_back("Examined " + line(report.coverage) + " in " +
