@@ -1,4 +1,4 @@
-"""Times checks of large tables: by rows, from mapped files, and on two Dask workers.
+"""Times checks of large tables: whole, by rows, from mapped files, and on two Dask workers.
 
 The files are sparse, and are deleted. --full goes up to 10 million rows and a
 costlier loss, and takes minutes. Memory is read from /proc, so this runs on Linux.
@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cases import lookup
+from scipy.optimize import check_grad
 
 import gradcheck_ext as gx
 
@@ -48,15 +50,15 @@ class Lookup:
         table[self.ids] = rng.normal(size=(BATCH, WIDTH))
         return table
 
-    def in_a_file(self, folder: str) -> np.ndarray:
+    def in_a_file(self, folder: str, dtype: type = np.float64) -> np.ndarray:
         path = Path(folder, f"{self.shape[0]}.npy")
-        table = np.lib.format.open_memmap(path, "w+", np.float64, self.shape)
+        table = np.lib.format.open_memmap(path, "w+", dtype, self.shape)
         table[self.ids] = rng.normal(size=(BATCH, WIDTH))
         table.flush()
         return gx.load(path)
 
 
-def timed(check: Callable[[], gx.Report], rounds: int = 1) -> tuple[float, gx.Report]:
+def timed(check: Callable[[], Any], rounds: int = 1) -> tuple[float, Any]:
     best = float("inf")
     for _ in range(rounds):
         start = time.perf_counter()
@@ -65,10 +67,54 @@ def timed(check: Callable[[], gx.Report], rounds: int = 1) -> tuple[float, gx.Re
     return best, report
 
 
+def with_peak(check: Callable[[], gx.Report]) -> tuple[float, gx.Report, int]:
+    """Also the most bytes that were resident, beyond those at the start."""
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = memory("VmRSS")
+    return *timed(check), memory("VmHWM") - before
+
+
+def beside_scipy(dtype: str) -> None:
+    print(f"All of 1,000,000 x {WIDTH} in {dtype}, beside SciPy (targets: 200x, 40x and 12x)")
+    case = lookup.Lookup.make(1_000_000, WIDTH, dtype, seed=7)
+    x, sparse = case.table, gx.RowSparse(case.ids, case.row_gradients())
+    dense, forgotten = case.gradient()[0].copy(), case.gradient("row-forgotten")[0].copy()
+
+    def loss(flat: np.ndarray) -> float:
+        return case.loss(flat.reshape(x.shape))
+
+    scipy, _ = timed(
+        lambda: check_grad(loss, lambda _: dense.ravel(), x.ravel(), direction="random"), 3
+    )
+    print(f"{'SciPy':>20} {scipy * 1e3:8.1f} ms")
+    for name, claim in {"sparse": sparse, "dense": dense, "a row forgotten": forgotten}.items():
+        check = partial(gx.check, case.loss, x, claim)
+        *_, peak = with_peak(check)
+        seconds, report = timed(check, rounds=7)
+        print(
+            f"{name:>20} {seconds * 1e3:8.1f} ms {scipy / seconds:5.0f}x, {peak / x.nbytes:5.1%} "
+            f"of the table, {report.evaluations} evaluations, {report.status}"
+        )
+
+
+def by_size() -> None:
+    print(f"All of a table in memory, of which f reads {BATCH} rows (target: a ratio of 2 at most)")
+    times = []
+    for rows in (1_000_000, 10_000_000):
+        loss = Lookup(rows)
+        x = loss.in_memory()
+        x += 0  # makes it resident
+        seconds, report = timed(partial(gx.check, loss, x, loss.gradient(x)), rounds=20)
+        times.append(seconds)
+        print(
+            f"{rows:>14,} rows {seconds * 1e3:8.2f} ms {seconds / times[0]:6.2f}x {report.status}"
+        )
+
+
 def by_rows() -> None:
     print(f"{BATCH} rows of a table in memory, in place (target: a ratio of 1.5 at most)")
     times = []
-    for rows in (100_000, 10_000_000):
+    for rows in (200_000, 10_000_000):
         loss = Lookup(rows)
         x = loss.in_memory()
         check = partial(gx.check, loss, x, loss.gradient(x), rows=loss.ids, inplace=True)
@@ -80,14 +126,12 @@ def by_rows() -> None:
 
 
 def beyond_memory(folder: str) -> None:
-    print(f"{BATCH} rows of a 33 GB file, one entry wrong (target: 10 s and 1,500 MB at most)")
-    loss = Lookup(65_000_000)
-    x = loss.in_a_file(folder)
-    grad = loss.gradient(x, wrong=True)
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    seconds, report = timed(partial(gx.check, loss, x, grad, rows=loss.ids))
-    named = report.findings[0].index
-    print(f"{seconds:14.2f} s, peak {memory('VmHWM') / MB:.0f} MB, names {named}")
+    print("All of a 33 GB float32 file, with a row forgotten (target: 5 s and 500 MB at most)")
+    loss = Lookup(130_000_000)
+    x = loss.in_a_file(folder, np.float32)
+    grad = gx.RowSparse(loss.ids[:-1], np.cos(x[loss.ids[:-1]]))
+    seconds, report, peak = with_peak(partial(gx.check, loss, x, grad))
+    print(f"{seconds:14.2f} s, {peak / MB:.0f} MB, names {report.findings[0].index}")
 
 
 def whole_file(folder: str, rows: int) -> None:
@@ -96,7 +140,7 @@ def whole_file(folder: str, rows: int) -> None:
 
     def watched(table: np.ndarray) -> float:
         sizes.append(memory("RssAnon"))
-        return loss(table)
+        return loss(table) + 0 * table[::8, 0].sum()  # reads every page
 
     seconds, report = timed(partial(gx.check, watched, x, loss.gradient(x), max_memory=256 * MB))
     print(
@@ -148,10 +192,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true")
     full = parser.parse_args().full
+    beside_scipy("float64")
+    beside_scipy("float32")
+    by_size()
     by_rows()
     with tempfile.TemporaryDirectory() as folder:
         beyond_memory(folder)
-        print("All of a file, max_memory=256 MB (target: linear time, 456 MB private at most)")
+        print("A loss that reads all of a file, max_memory=256 MB (target: 456 MB private at most)")
         for rows in (100_000, 1_000_000, 8_000_000, 10_000_000) if full else (100_000, 1_000_000):
             whole_file(folder, rows)
     on_dask(0.5 if full else 0.1)

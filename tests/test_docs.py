@@ -39,3 +39,15 @@ def test_page(page, tmp_path):
 @pytest.mark.parametrize("name", ["embedding_table", "torch_function", "jax_custom_vjp"])
 def test_example_finds_its_planted_bug(name, tmp_path):
     assert "FAIL" in run((ROOT / "examples" / f"{name}.py").read_text("utf-8"), tmp_path)
+
+
+def test_the_command_prints_what_the_readme_shows():
+    pytest.importorskip("torch")
+    readme = (ROOT / "README.md").read_text("utf-8")
+    command, *shown = readme.split("```console\n")[1].split("```")[0].splitlines()
+    arguments = [sys.executable, "-m", "gradcheck_ext", *command.split()[2:]]
+    done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 1
+    for line in shown:
+        if not re.search(r"\.\.\.|claimed", line):  # measurements vary with the processor
+            assert re.sub(r" +[\d.]+%", "", line) in done.stdout
