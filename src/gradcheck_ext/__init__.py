@@ -8,7 +8,7 @@ from ._arrays import exec_via_cpu
 from ._claims import RowSparse
 from ._entry import GradientError, assert_gradient, check, check_ops, checkgrad, numerical_gradient
 from ._problem import Exhaustive, Largest, Sample, Sweep, native
-from ._report import Finding, Report, Status
+from ._report import Finding, Op, Report, Status
 from ._storage import load
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ __all__ = [
     "Finding",
     "GradientError",
     "Largest",
+    "Op",
     "Report",
     "RowSparse",
     "Sample",
