@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -304,3 +305,41 @@ def test_tensors_and_modules(sparse, dtype):
             assert report.status == status and 0 < report.arrays[0].rows_read < 1000
             assert kept or report.findings[0].index[0] == IDS[2]
     assert torch.equal(model.weight, before)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_system_call_whose_error_is_swallowed(table, tmp_path, inplace):
+    (tmp_path / "row").write_bytes(table[40_000].tobytes())
+
+    def f(x):
+        with suppress(OSError), open(tmp_path / "row", "r+b", buffering=0) as file:
+            file.write(x[40_000].data)
+        return np.sin(x[np.delete(IDS, 2)]).sum() + np.sin(np.fromfile(tmp_path / "row")).sum()
+
+    judge(f, table, inplace=inplace)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_thread_that_blocks_signals(table, inplace):
+    block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, signal.valid_signals())
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(block).result()
+        judge(lambda x: thread.submit(waves, x).result(), table, inplace=inplace)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_first_call_that_is_answered_from_a_cache(table, inplace):
+    cache = {table[5].tobytes(): waves(table)}
+    forgetful = gx.RowSparse(IDS[:-1], np.cos(table[IDS[:-1]]))
+    report = gx.check(
+        lambda x: cache.get(x[5].tobytes()) or waves(x), table, forgetful, inplace=inplace
+    )
+    assert report.status == "fail"
+
+
+def test_a_check_inside_a_check(table):
+    def f(x):
+        assert gx.check(waves, x, gx.RowSparse(IDS, np.cos(x[IDS])))
+        return waves(x)
+
+    assert gx.check(f, table, gx.RowSparse(IDS, np.cos(table[IDS])))

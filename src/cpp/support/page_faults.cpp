@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <filesystem>
+#include <fstream>
 #include <utility>
 #include <vector>
 
@@ -39,12 +41,19 @@ void on_fault(int signal, siginfo_t* info, void* context) {
     const std::lock_guard lock(fault_mutex());
     // Its listener may have just left, and made it accessible. So it gets a second try.
     static const std::byte* unknown = nullptr;
-    is_resolved =
-        std::ranges::any_of(listeners, [&](FaultListener* one) { return one->resolve(address); }) ||
-        std::exchange(unknown, address) != address;
+    is_resolved = resolve_fault(address) || std::exchange(unknown, address) != address;
   }
   errno = error;
   if (!is_resolved) pass_on(signal, info, context);
+}
+
+// From a file of /proc, whose lines are of the form "key: number".
+unsigned long long field_of(const std::filesystem::path& path, std::string_view key, int base) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(key)) return std::stoull(line.substr(key.size()), nullptr, base);
+  }
+  return 0;
 }
 
 void prepare_for_forks() {
@@ -90,6 +99,26 @@ void stop_listening(FaultListener* listener) {
     sigaction(signal, nullptr, &current);
     if (current.sa_sigaction == on_fault) sigaction(signal, &earlier_for(signal), nullptr);
   }
+}
+
+bool resolve_fault(const std::byte* address) {
+  const std::lock_guard lock(fault_mutex());
+  return std::ranges::any_of(listeners, [&](FaultListener* one) { return one->resolve(address); });
+}
+
+bool some_thread_blocks_faults() {
+  // The C library blocks signal 32 too, and only for the moment in which a thread starts or ends.
+  constexpr unsigned long long faults = 1ULL << (SIGSEGV - 1), passing = 1ULL << 31;
+  std::error_code no_proc;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", no_proc)) {
+    const auto blocked = field_of(task.path() / "status", "SigBlk:", 16);
+    if ((blocked & faults) && !(blocked & passing)) return true;
+  }
+  return false;
+}
+
+long writes_by_this_thread() {
+  return static_cast<long>(field_of("/proc/thread-self/io", "syscw:", 10));
 }
 
 long forks_so_far() { return forks; }

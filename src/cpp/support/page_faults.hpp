@@ -24,6 +24,14 @@ std::recursive_mutex& fault_mutex();
 void listen_to_faults(FaultListener* listener);
 void stop_listening(FaultListener* listener);
 
+bool resolve_fault(const std::byte* address);  // false if it is no listener's
+
+// The kernel kills the process for a fault on such a thread, and asks no handler.
+bool some_thread_blocks_faults();
+
+// A system call that reads a closed page fails without a fault. These count those that may have.
+long writes_by_this_thread();
+
 // A child's faults are resolved too, but its parent never hears of them.
 long forks_so_far();
 

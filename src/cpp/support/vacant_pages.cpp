@@ -1,10 +1,13 @@
 #include "support/vacant_pages.hpp"
 
+#include "support/page_faults.hpp"
 #include "support/pages.hpp"
 
 #ifdef __linux__
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
+#include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -13,6 +16,7 @@
 
 #include <atomic>
 #include <memory>
+#include <thread>
 #include <utility>
 
 namespace gradcheck::pages {
@@ -32,17 +36,31 @@ uffdio_range range_of(const std::byte* place, Index bytes) {
   return {reinterpret_cast<std::uintptr_t>(place), static_cast<std::uint64_t>(bytes)};
 }
 
-// A vacant page then raises SIGBUS.
-int register_range(std::byte* place, Index bytes) {
-  constexpr int user_mode_only = 1;  // which needs no privilege
-  const auto descriptor = static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | user_mode_only));
+constexpr int user_mode_only = 1;  // which needs no privilege
+
+int register_range(std::byte* place, Index bytes, int mode) {
+  const auto descriptor = static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | mode));
   if (descriptor < 0) return -1;
-  uffdio_api api{.api = UFFD_API, .features = UFFD_FEATURE_SIGBUS};
+  uffdio_api api{.api = UFFD_API};
   uffdio_register request{.range = range_of(place, bytes), .mode = UFFDIO_REGISTER_MODE_MISSING};
   if (ioctl(descriptor, UFFDIO_API, &api) == 0 && ioctl(descriptor, UFFDIO_REGISTER, &request) == 0)
     return descriptor;
   close(descriptor);
   return -1;
+}
+
+// Nobody waits for this thread, since it may itself be waiting for the lock on faults.
+void serve(int descriptor, int stop) {
+  for (pollfd events[] = {{descriptor, POLLIN}, {stop, POLLIN}}; !events[1].revents;) {
+    uffd_msg fault;
+    if (poll(events, 2, -1) < 0 || ::read(descriptor, &fault, sizeof fault) < 0) continue;
+    const std::byte* page = start_of(reinterpret_cast<void*>(fault.arg.pagefault.address));
+    resolve_fault(page);
+    uffdio_range range = range_of(page, size());
+    ioctl(descriptor, UFFDIO_WAKE, &range);
+  }
+  close(descriptor);
+  close(stop);
 }
 
 bool copy_in(int descriptor, std::byte* place, const std::byte* values, Index bytes) {
@@ -73,8 +91,16 @@ bool Vacancy::begin(std::byte* place, Index bytes) {
   if (!replace(place, bytes, all)) return false;
   place_ = place;
   bytes_ = bytes;
-  descriptor_ = may_use_userfaultfd ? register_range(place, bytes) : -1;
-  return uses_userfaultfd() || allow(place, bytes, none);
+  if (may_use_userfaultfd && (stop_ = eventfd(0, EFD_CLOEXEC)) >= 0) {
+    descriptor_ = register_range(place, bytes, 0);
+    serves_system_calls_ = uses_userfaultfd();
+    if (!uses_userfaultfd()) descriptor_ = register_range(place, bytes, user_mode_only);
+    if (!uses_userfaultfd()) close(stop_);
+  }
+  if (!uses_userfaultfd()) return allow(place, bytes, none);
+  process_ = getpid();
+  std::thread(serve, descriptor_, stop_).detach();
+  return true;
 }
 
 bool Vacancy::fill(std::byte* place, Index bytes,
@@ -86,10 +112,10 @@ bool Vacancy::fill(std::byte* place, Index bytes,
 }
 
 void Vacancy::end() {
-  if (!uses_userfaultfd()) return;
+  if (!uses_userfaultfd() || process_ != getpid()) return;  // a child's descriptor is its parent's
   uffdio_range range = range_of(place_, bytes_);
-  ioctl(descriptor_, UFFDIO_UNREGISTER, &range);  // a forked child may hold the descriptor too
-  close(std::exchange(descriptor_, -1));
+  ioctl(std::exchange(descriptor_, -1), UFFDIO_UNREGISTER, &range);
+  eventfd_write(stop_, 1);
 }
 
 #else

@@ -1,7 +1,8 @@
 // Memory whose pages fault until they are filled, each in one step.
 //
-// Linux's userfaultfd does that without a mapping for each run of pages, several times as fast.
-// Containers often forbid it, and then the pages are made inaccessible and replaced.
+// Linux's userfaultfd does that without a signal, and without a mapping for each run of pages. A
+// thread of ours serves the faults, and with privilege also those of system calls. Containers often
+// forbid it, and then the pages are made inaccessible and replaced.
 #pragma once
 
 #include <gradcheck/array.hpp>
@@ -21,9 +22,11 @@ class Vacancy {
 
   // Otherwise each fill makes a mapping, and the pages are vacant in a forked child too.
   bool uses_userfaultfd() const { return descriptor_ >= 0; }
+  bool serves_system_calls() const { return serves_system_calls_; }
 
  private:
-  int descriptor_ = -1;
+  int descriptor_ = -1, stop_ = -1, process_ = 0;
+  bool serves_system_calls_ = false;
   std::byte* place_ = nullptr;
   Index bytes_ = 0;
 };

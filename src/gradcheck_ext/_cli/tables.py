@@ -85,7 +85,7 @@ class Tables:
     def _table_for(self, name: Name, path: str) -> Name:
         if name is not None:
             return None if None in self.arrays else self._known(name, path)
-        if len(self.checked) > 1:
+        if not set(self.checked) <= set(self.with_ties(self.checked[:1])):
             raise ValueError(
                 f"{path} could belong to any of {listing(self.checked)}; write NAME=FILE"
             )

@@ -96,8 +96,9 @@ class Reading final : public Model {
         if (!tables_.empty()) model_.restrict(problem_.variables);
         try {
           const Report report = examine(problem_, *this);
-          if (!lazy_.is_any_spoilt()) return report;
-          break;
+          if (lazy_.is_any_spoilt()) break;
+          if (report.status == Status::fail || !take_rows_read_later()) return report;
+          lazy_.restore();
         } catch (const ClaimHasMoreRows&) {
           lazy_.restore();
         }
@@ -113,7 +114,12 @@ class Reading final : public Model {
     return examine(given_, model_);
   }
 
-  std::span<const Array> evaluate() override { return model_.evaluate(); }
+  std::span<const Array> evaluate() override {
+    const Index before = faults();
+    const std::span<const Array> outputs = model_.evaluate();
+    has_read_more_ |= faults() > before;
+    return outputs;
+  }
 
   std::span<const Array> evaluate_at_x() override {
     if (std::exchange(has_first_, false)) return first_.outputs;
@@ -126,7 +132,7 @@ class Reading final : public Model {
     const auto early = std::exchange(early_claim_, std::nullopt);
     std::vector<Gradient> claim = early ? *early : model_.pull_back(upstream, scatter);
     learn();
-    if (problem_.claim == Claim::given && std::exchange(has_read_claim_, true)) return claim;
+    if (problem_.claim == Claim::given) return claim;  // its rows were opened at the start
     bool has_more = false;
     for (const auto& [i, copy] : tables_) {
       const Variable& table = problem_.variables[i];
@@ -161,16 +167,21 @@ class Reading final : public Model {
       const auto copy = is_mostly_claimed(claim, table.x) ? nullptr : LazyCopy::of(table);
       if (!copy) continue;
       lazy_.add(tables_[i] = copy);
-      // That saves their faults; and with the first row, no selection is empty.
-      copy->open_rows(merged(stored_rows(claim, row_length(table.x)), {0}));
+      // With the first row, no selection is empty.
+      const std::optional<Rows> rows = claimed_rows(claim, table.x);
+      rows ? copy->open_rows(merged(*rows, {0})) : copy->open_all();
     }
     if (tables_.empty()) return;
-    const long forks = forks_so_far();
+    const long forks = forks_so_far(), writes = writes_by_this_thread();
     evaluate_first();
+    const bool has_written = writes_by_this_thread() != writes;
     for (const auto& [i, copy] : tables_) {
-      const bool is_known = forks_so_far() == forks && !copy->is_whole();
+      const bool may_have_failed = has_written && copy->fails_system_calls();
+      if (may_have_failed) has_first_ = false;
+      const bool is_known = forks_so_far() == forks && !may_have_failed && !copy->is_whole();
       select(i, is_known ? std::optional(copy->rows_on_open_pages()) : std::nullopt);
     }
+    if (has_first_) --budget_.spent;  // the engine counts it
   }
 
   void evaluate_first() {
@@ -187,7 +198,7 @@ class Reading final : public Model {
     learn();
     // A backward pass is to meet x as f has left it, but the next workspace starts afresh.
     has_first_ = !workspace.audit();
-    has_first_ ? void(--budget_.spent) : lazy_.restore();
+    if (!has_first_) lazy_.restore();
   }
 
   void select(std::size_t i, std::optional<Rows> rows) {
@@ -196,6 +207,21 @@ class Reading final : public Model {
     table.is_unread_elsewhere = rows.has_value();
     table.rows = std::move(rows);
     if (!table.rows || table.access == Access::mapped) tables_.at(i)->open_all();
+  }
+
+  Index faults() const {
+    Index total = 0;
+    for (const auto& [i, copy] : tables_) total += copy->faults();
+    return total;
+  }
+
+  // The first call may have been answered from a cache, and have read less than the probes.
+  bool take_rows_read_later() {
+    if (!std::exchange(has_read_more_, false)) return false;
+    for (const auto& [i, copy] : tables_) {
+      if (problem_.variables[i].rows) select(i, copy->rows_on_open_pages());
+    }
+    return true;
   }
 
   void take_all_rows() {
@@ -216,7 +242,7 @@ class Reading final : public Model {
   std::map<std::size_t, std::shared_ptr<LazyCopy>> tables_;  // whose rows are found
   std::optional<std::vector<Gradient>> early_claim_;
   Outcome first_;
-  bool has_first_ = false, has_read_claim_ = false;
+  bool has_first_ = false, has_read_more_ = false;
 };
 
 }  // namespace

@@ -57,10 +57,14 @@ std::shared_ptr<LazyCopy> LazyCopy::of(const Variable& variable) {
   if (!is_suited(variable)) return nullptr;
   const std::lock_guard lock(fault_mutex());
   if (std::shared_ptr<LazyCopy> known = find(variable)) return known;
-  // Views of one array may have pages in common, which only one of them can guard.
+  // Views of one array may have pages in common, which only one of them can guard. And the thread
+  // that would fill x, if that is a copy too, cannot do so while this one is being filled.
   const auto is_near = [&](const std::weak_ptr<LazyCopy>& known) {
     const std::shared_ptr<LazyCopy> other = known.lock();
-    return other && overlap(addresses_of(other->work_), addresses_of(variable.work)).size() > 0;
+    const auto holds = [&](const Array& array) {
+      return overlap(addresses_of(other->work_), addresses_of(array)).size() > 0;
+    };
+    return other && (holds(variable.work) || (other->access_ == Access::copy && holds(variable.x)));
   };
   if (std::ranges::any_of(copies, is_near)) return nullptr;
   const auto copy = std::make_shared<LazyCopy>(variable);
@@ -102,11 +106,14 @@ LazyCopy::LazyCopy(const Variable& variable)
                   bytes.size());
     open_.add(edge);
   }
+  if (access_ != Access::copy && some_thread_blocks_faults()) return;
   listen_to_faults(this);
   const Interval bytes = bytes_of(inner_pages_);
   is_closed_ = access_ == Access::copy
                    ? vacancy_.begin(base_ + bytes.begin, bytes.size())
                    : pages::allow(base_ + bytes.begin, bytes.size(), pages::none);
+  if (access_ == Access::copy && !vacancy_.uses_userfaultfd() && some_thread_blocks_faults())
+    is_closed_ = false;
   if (!is_closed_) spoil();
 }
 
@@ -131,7 +138,9 @@ void LazyCopy::spoil() {
 bool LazyCopy::resolve(const std::byte* address) {
   const Index page = (address - base_) / pages::size();
   if (address < base_ || page < inner_pages_.begin || page >= inner_pages_.end) return false;
-  if (!open_.missing({page, page + 1}).empty()) open(open_.neighbourhood(page), true);
+  if (open_.missing({page, page + 1}).empty()) return true;
+  open(open_.neighbourhood(page), true);
+  ++faults_;
   return true;
 }
 
@@ -205,6 +214,11 @@ void LazyCopy::open_all() {
 Region LazyCopy::open_pages() const {
   const std::lock_guard lock(fault_mutex());
   return open_.runs();
+}
+
+Index LazyCopy::faults() const {
+  const std::lock_guard lock(fault_mutex());
+  return faults_;
 }
 
 bool LazyCopy::is_whole() const {

@@ -7,7 +7,7 @@
 //   Access::mapped    as it is
 //
 // So f sees only true values, a check pays only for the pages that it uses, and those that stay
-// closed are known to be unread. A system call fails on a closed page, and does not open it.
+// closed are known to be unread. A system call may fail on a closed page, and not open it.
 #pragma once
 
 #include <gradcheck/problem.hpp>
@@ -44,6 +44,9 @@ class LazyCopy final : FaultListener {
   // Pages had to be opened without their copy: there was no room for it, or the system refused.
   bool is_spoilt() const { return is_spoilt_; }
 
+  bool fails_system_calls() const { return !vacancy_.serves_system_calls(); }
+  Index faults() const;  // that have opened pages
+
   const Array& saved() const { return saved_; }  // in place; its closed pages are not filled
   bool is_intact() const;                        // whether the open pages hold x
   void restore();
@@ -73,7 +76,7 @@ class LazyCopy final : FaultListener {
   pages::Vacancy vacancy_;
   Buffer shadow_;
   Array saved_;
-  Index mappings_ = 0;
+  Index mappings_ = 0, faults_ = 0;
   bool is_closed_ = false, is_spoilt_ = false;
 };
 
