@@ -61,6 +61,7 @@ add_library(gradcheck STATIC
   src/cpp/engine/deciding/widening.cpp
   src/cpp/engine/memory/blocks.cpp
   src/cpp/engine/memory/cpu_backend.cpp
+  src/cpp/engine/memory/holder.cpp
   src/cpp/engine/memory/lazy_copy.cpp
   src/cpp/engine/memory/page_set.cpp
   src/cpp/engine/memory/region.cpp

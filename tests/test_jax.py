@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -198,3 +200,25 @@ def test_arrays_that_f_donates_are_not_the_callers():
     assert gx.check(step, (x, counts))
     check_grads(jax.jit(jnp.sin, donate_argnums=0), (x,), 1)
     assert not x.is_deleted() and not counts.is_deleted()
+
+
+SHARDED = """
+import jax, numpy as np, gradcheck_ext as gx
+from gradcheck_ext.jax import check_grads
+jax.config.update("jax_num_cpu_devices", 2)
+for kind in (jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto):
+    with jax.set_mesh(jax.make_mesh((2,), ("d",), (kind,))):
+        for dtype in ("float32", "bfloat16"):
+            x = jax.device_put(np.linspace(0, 1, 64).reshape(8, 8).astype(dtype), jax.P("d"))
+            def f(y):
+                assert isinstance(y, jax.core.Tracer) or y.sharding == x.sharding
+                return jax.numpy.sin(y)
+            assert gx.check(f, x) and gx.check(f, x, order=2)
+            assert gx.check(lambda y: f(y) + jax.lax.stop_gradient(y), x).status == "fail"
+        check_grads(jax.numpy.sin, (x.astype("float32"),), 2)
+"""
+
+
+def test_sharded_arrays_keep_their_sharding():
+    done = subprocess.run([sys.executable, "-c", SHARDED], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -79,6 +79,10 @@ class Variable:
     has_room: bool
     is_unread_elsewhere: bool
 
+    def __init__(self, path: tuple[Hashable, ...], framework: Framework, x: Values) -> None: ...
+    def share(self, is_here: bool, broadcast: Callable[[memoryview], None]) -> None:
+        """Several processes check it together. `broadcast` comes from one that holds it."""
+
 class Description:
     def __init__(self, framework: Framework, x: Values, place: Values) -> None: ...
 

@@ -78,6 +78,8 @@ class PythonModel final : public Model {
     std::vector<Gradient> gradients;
     gradients.reserve(claims->size());
     for (py::handle claim : *claims) gradients.push_back(to_gradient(claim, claims));
+    for (auto [number, rounding] : callbacks_.attr("roundings").cast<py::dict>())
+      gradients.at(number.cast<std::size_t>()).rounding = rounding.cast<double>();
     return gradients;
   }
 

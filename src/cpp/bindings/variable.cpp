@@ -128,9 +128,14 @@ py::list gradients_for(const py::list& variables, const py::list& claims,
 std::string Input::name() const { return alias ? *alias : label("x", path); }
 
 Variable Input::view() const {
+  const auto held = [&](const py::object& values) {
+    Array array = to_array(values);
+    if (holder) array.device = holder.get();
+    return array;
+  };
   return {.name = name(),
-          .x = to_array(x),
-          .work = to_array(work),
+          .x = held(x),
+          .work = held(work),
           .access = access,
           .complex = dtype_of(x).kind() == 'c',
           .checked = checked,
@@ -144,6 +149,18 @@ Variable Input::view() const {
 
 void register_variable(py::module_& module) {
   py::class_<Input>(module, "Variable")
+      .def(py::init([](py::tuple path, py::object framework, py::object x) {
+             return Input{std::move(path), {}, std::move(framework), x, x};
+           }),
+           "path"_a, "framework"_a, "x"_a)
+      .def(
+          "share",
+          [](Input& input, bool is_here, py::function broadcast) {
+            input.holder = std::make_shared<Holder>(is_here, [=](std::span<std::byte> bytes) {
+              broadcast(py::memoryview::from_memory(bytes.data(), std::ssize(bytes)));
+            });
+          },
+          "is_here"_a, "broadcast"_a)
       .def_property("name", &Input::name,
                     [](Input& input, std::string name) { input.alias = name; })
       .def_readonly("path", &Input::path)

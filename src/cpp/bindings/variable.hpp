@@ -3,6 +3,7 @@
 #include <gradcheck/problem.hpp>
 
 #include "bindings/bindings.hpp"
+#include "engine/memory/holder.hpp"
 
 namespace gradcheck::python {
 
@@ -16,6 +17,7 @@ struct Input {
   py::object rows = py::none(), cols = py::none(), tangent = py::none();
   std::optional<std::string> alias{};  // a name other than its path's
   bool may_be_lazy = true, has_room = true, is_unread_elsewhere = false;
+  std::shared_ptr<Holder> holder{};  // if several processes check it together
 
   std::string name() const;
   Variable view() const;

@@ -46,7 +46,8 @@ Report examine(Prober& real, Model& model, const Options& options) {
   const Tolerance tolerance(options.rtol);
   if (!wider_types(real).empty()) {
     // A pass that is already sharp needs no widening.
-    if (Examination narrow(real, options, tolerance); narrow.passes_at_once())
+    if (Examination narrow(real, options, tolerance);
+        !real.claim().is_of_step() && narrow.passes_at_once())
       return narrow.conclude_in_real_type();
     if (real.secure_claim(); real.claim().has_changed()) real.draw_claim();
     if (std::optional<Report> report = check_widened(real, model, options)) return *report;

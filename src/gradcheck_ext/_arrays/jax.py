@@ -70,7 +70,12 @@ class Jax(Framework):
         return (lambda: weakly_typed(lend())) if leaf.weak_type else lend
 
     def like(self, values: Values, leaf: jax.Array) -> Any:
-        return values.native if isinstance(values, DeviceArray) else _put(values)
+        if isinstance(values, DeviceArray):
+            return values.native
+        is_placed = not isinstance(leaf, jax.core.Tracer) and getattr(leaf, "committed", False)
+        if is_placed and values.shape == leaf.shape:
+            return jax.device_put(values, leaf.sharding)
+        return _put(values)
 
     def copy(self, leaf: jax.Array) -> jax.Array:
         return leaf.copy()

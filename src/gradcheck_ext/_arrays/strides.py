@@ -15,7 +15,11 @@ _WIDEST = 4  # times its own size, that a copy may span
 
 def span(shape: Sequence[int], strides: Strides) -> int:
     """The entries from the first in memory to the last, gaps included."""
-    return 1 + sum((extent - 1) * abs(step) for extent, step in zip(shape, strides, strict=True))
+    return (
+        0
+        if 0 in shape
+        else 1 + sum((extent - 1) * abs(step) for extent, step in zip(shape, strides, strict=True))
+    )
 
 
 def with_gaps(shape: Sequence[int], strides: Strides, room: int) -> Strides | None:

@@ -83,7 +83,6 @@ class Autodiff(Claim):
         return self.choose(results)
 
     def take_after(self, real: Claim, around: Callable[[Any], Any]) -> None:
-        """Makes this the counterpart of `real`, with its backward passes wrapped by `around`."""
         vars(self)["backward"], self._is_counterpart = around(self.backward), True
         if self._gradient_of and isinstance(real, Autodiff) and real._gradient_of:
             self._gradient_of.take_after(real._gradient_of, around)

@@ -1,11 +1,12 @@
 """What every form of claim is to the engine."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from .._arrays import Array, Indices, Values
-from .._core import ClaimKind, Problem, SparseGradient, Undo, cuda
+from .._core import ClaimKind, DType, Problem, SparseGradient, Undo, cuda
 from .._problem import Function, PyTree, Saved, Stateful
 from .._report import Report
 from .gradients import Gradient, for_engine, gather
@@ -18,6 +19,28 @@ Progress = Callable[[int, int], object]
 
 class Derived(partial[Any]):
     """A vjp or jvp that a framework derived from f, and that is trusted as its autodiff is."""
+
+
+class Filled(NamedTuple):
+    gradients: PyTree
+    precision: DType  # the coarsest type that they passed through
+
+
+class Procedure(ABC):
+    """As `grad` or `update`: the user's own forward and backward passes, which start afresh."""
+
+    user: Callable[..., object]
+
+    @abstractmethod
+    def __call__(self, x: Any, *args: object, **kwargs: object) -> Filled: ...
+
+    @abstractmethod
+    def changed(self, change: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Self:
+        """With `change` applied to the user's function inside it."""
+
+    @abstractmethod
+    def remembering(self) -> Self:
+        """The same, but it leaves the state of each run for the next."""
 
 
 class Undecidable(BaseException):
@@ -59,6 +82,7 @@ class Claim:
     def __init__(self, function: Function, given: Any, conjugate: bool) -> None:
         self.function, self.given, self.conjugate = function, given, conjugate
         self.inputs = function.inputs
+        self.reads_argument |= isinstance(given, Procedure)
         if isinstance(given, Derived):
             self.reads_argument = self.skips_non_finite = True
         self.evaluate = function.evaluate
@@ -67,7 +91,11 @@ class Claim:
         self.dispatcher: Dispatcher | None = None
         self.counterparts: Counterparts | None = None
         self.notes = list(self.inputs.notes)
+        self.roundings: dict[int, float] = {}  # of the variables whose claim is read from a step
         self._has_run = False
+
+    def take_after(self, real: "Claim", around: Callable[[Any], Any]) -> None:
+        """Makes this the counterpart of `real`. `around` is for a framework's backward passes."""
 
     def prepare(self, undo: Undo) -> None:
         """Comes before the engine's work, and `undo` after it."""
@@ -91,13 +119,20 @@ class Claim:
         return self.evaluate()
 
     def pull_back(self, weights: Weights, scatter: bool) -> list[Values | SparseGradient | None]:
+        return for_engine(self.guarded_gradients(weights, scatter), self.conjugate)
+
+    def guarded_gradients(self, weights: Weights, scatter: bool) -> list[Gradient]:
         f = self.function.call.f
         if isinstance(f, Stateful) and not self._has_run:
             gradients = f.around_claim(partial(self.gradients, weights, scatter))
         else:
             gradients = self.gradients(weights, scatter)
         self._has_run = True
-        return for_engine(gradients, self.conjugate)
+        return gradients
+
+    def filled(self, result: Filled) -> list[Gradient]:
+        self.problem.inner_precision = min(self.problem.inner_precision, result.precision)
+        return gather(self.inputs, result.gradients, ".grad")
 
     def gradients(self, weights: Weights, scatter: bool) -> list[Gradient]:
         return gather(self.inputs, self.given, "grad")

@@ -101,7 +101,7 @@ class Counterparts:
         def claim_of(function: Function, widener: Widener) -> Claim:
             if isinstance(self._real, Jvp):
                 return _Borrowed(function, self._real)
-            return self._forms.changed(widener.backward).claims(function)[self._number]
+            return self._forms.changed(widener).claims(function)[self._number]
 
         return self._build(self._call, _DTYPES[precision], claim_of)
 
@@ -128,8 +128,7 @@ class Counterparts:
 
         def like_the_real_one(function: Function, widener: Widener) -> Claim:
             claim = claim_of(function, widener)
-            if isinstance(claim, Autodiff):
-                claim.take_after(real, widener.autodiff)
+            claim.take_after(real, widener.autodiff)
             claim.skips_non_finite = real.skips_non_finite
             evaluate = claim.evaluate
 

@@ -8,7 +8,7 @@ import numpy as np
 from .._arrays import Array, Values, cast, computable, framework_of
 from .._core import ClaimKind
 from .._problem import Function, PyTree, align, flatten, label
-from .claim import Claim, Weights
+from .claim import Claim, Filled, Weights
 from .gradients import Gradient, gather, mean
 
 
@@ -16,7 +16,10 @@ class Grad(Claim):
     kind = ClaimKind.GRAD
 
     def gradients(self, weights: Weights, scatter: bool) -> list[Gradient]:
-        return gather(self.inputs, self.function.apply(self.given), "grad(x)")
+        result = self.function.apply(self.given)
+        if isinstance(result, Filled):
+            return self.filled(result)
+        return gather(self.inputs, result, "grad(x)")
 
 
 class Returned(Claim):

@@ -1,13 +1,17 @@
 """From the claims that the user gave to those that the engine is run on, one after another."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from .._problem import Function, PyTree
+from .._problem.arguments import real_number
 from .autodiff import Autodiff
-from .claim import Claim, Derived
+from .claim import Claim, Derived, Procedure
 from .explicit import Grad, Jac, Jvp, Returned, Vjp
+from .update import Update
+from .widening import Widener
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,13 @@ class Forms:
     hvp: Callable[..., Any] | None = None
     order: int = 1
     conjugate: bool | None = None
+    update: Callable[..., Any] | None = None
+    lr: float | None = None
 
     def __post_init__(self) -> None:
         if self.order not in (1, 2):
             raise ValueError(f"order is {self.order!r}; it must be 1 or 2")
-        for argument, given in (("vjp", self.vjp), ("jvp", self.jvp)):
+        for argument, given in (("vjp", self.vjp), ("jvp", self.jvp), ("update", self.update)):
             if given is not None and not callable(given):
                 raise TypeError(
                     f"{argument} is a {type(given).__name__}; it must be a function, and a "
@@ -31,14 +37,21 @@ class Forms:
                 )
         if self.jac is True:
             raise TypeError("jac is True; if f returns (value, gradient), pass grad=True")
+        if (self.update is None) != (self.lr is None):
+            raise TypeError("update and lr go together: a plain SGD step, and its learning rate")
+        if self.lr is not None and not 0 < real_number("lr", self.lr) < math.inf:
+            raise ValueError(f"lr is {self.lr!r}; it must be a positive number")
 
-    def changed(self, change: Callable[[Any], Any]) -> Self:
-        """With `change` applied to each of the user's functions."""
-        functions: dict[str, Any] = {
-            form: Derived(change(given)) if isinstance(given, Derived) else change(given)
-            for form, given in vars(self).items()
-            if callable(given)
-        }
+    def changed(self, widener: Widener) -> Self:
+        """With each of the user's functions made fit for its copies of x."""
+
+        def change(given: Any) -> Any:
+            if isinstance(given, Procedure):
+                return given.changed(widener.forward)
+            changed = widener.backward(given)
+            return Derived(changed) if isinstance(given, Derived) else changed
+
+        functions = {form: change(given) for form, given in vars(self).items() if callable(given)}
         return replace(self, **functions)
 
     def claims(self, function: Function) -> list[Claim]:
@@ -50,6 +63,8 @@ class Forms:
         form = Returned if self.grad is True else Grad if callable(self.grad) else Claim
         forms = ((form, self.grad), (Vjp, self.vjp), (Jac, self.jac), (Jvp, self.jvp))
         claims = [form(function, given, conjugate) for form, given in forms if given is not None]
+        if self.update and self.lr:
+            claims.append(Update(function, self.update, float(self.lr)))
         claims = claims or [autodiff_of(function)]
         if self.order == 2 or self.hvp is not None:
             claims.append(self._second_order(claims[0]))

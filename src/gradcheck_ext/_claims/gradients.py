@@ -43,6 +43,7 @@ class Runs(NamedTuple):
     starts: Indices
     values: Values  # one row for each stretch
     length: int
+    repeated: Indices | None = None  # the rows that came up again, once they are merged
 
 
 Gradient = Values | Runs | None
@@ -210,7 +211,7 @@ def for_engine(gradients: list[Gradient], conjugate: bool) -> list[Values | Spar
     """In the convention d/dx + i d/dy."""
     if not conjugate:
         gradients = [None if one is None else _map(_conjugated, one) for one in gradients]
-    return [_merged(one) if isinstance(one, Runs) else one for one in gradients]
+    return [_sparse(merged(one)) if isinstance(one, Runs) else one for one in gradients]
 
 
 def _conjugated(values: Values) -> Values:
@@ -219,10 +220,10 @@ def _conjugated(values: Values) -> Values:
     return values.conj() if isinstance(values, DeviceArray) else np.asarray(values.conj())
 
 
-def _merged(runs: Runs) -> SparseGradient | None:
+def merged(runs: Runs) -> Runs:
     """Sorted, with repeats added up."""
-    if runs.values.size == 0:
-        return None
+    if runs.values.size == 0 or runs.repeated is not None:
+        return runs
     order = np.argsort(runs.starts, kind="stable")
     starts, first, counts = np.unique(runs.starts[order], return_index=True, return_counts=True)
     dtype = runs.values.dtype
@@ -232,6 +233,12 @@ def _merged(runs: Runs) -> SparseGradient | None:
         wide = np.complex128 if dtype.kind == "c" else np.float64
         sums = np.add.reduceat(cast(runs.values[order], wide), first)
         values = np.ascontiguousarray(cast(sums, dtype))
-    parts = 2 if dtype.kind == "c" else 1
     repeated = starts[counts > 1] // runs.length if runs.length > 1 else starts[:0]
-    return SparseGradient(values, starts * parts, runs.length * parts, repeated)
+    return Runs(starts, values, runs.length, repeated)
+
+
+def _sparse(runs: Runs) -> SparseGradient | None:
+    if runs.repeated is None:  # it is empty
+        return None
+    parts = 2 if runs.values.dtype.kind == "c" else 1
+    return SparseGradient(runs.values, runs.starts * parts, runs.length * parts, runs.repeated)

@@ -33,6 +33,8 @@ def check(
     jvp: Callable[..., Any] | None = None,
     jac: PyTree = None,
     hvp: Callable[..., Any] | None = None,
+    update: Callable[..., Any] | None = None,
+    lr: float | None = None,
     args: object = (),
     kwargs: Mapping[str, object] | None = None,
     examples: Iterable[object] | None = None,
@@ -64,6 +66,7 @@ def check(
     - `vjp(x, u)`: the gradient of `sum(u * f(x))`.
     - `jvp(x, v)`: the derivative of f along v.
     - `jac`: the Jacobian, or a function of x that returns it.
+    - `update(x)`: takes one plain SGD step in place, at the rate `lr`.
 
     With PyTorch or JAX arrays in x and none of these, the claim is that framework's own autodiff.
 
@@ -74,7 +77,7 @@ def check(
     docs/api.md describes the other keywords.
     """
     call = Call.of(f, args, kwargs, examples, reduce, returns_gradient=grad is True)
-    forms = Forms(grad, vjp, jvp, jac, hvp, order, conjugate)
+    forms = Forms(grad, vjp, jvp, jac, hvp, order, conjugate, update, lr)
     if not (reference is None or callable(reference)):
         raise TypeError(f"reference is a {type(reference).__name__}; it must be a function like f")
     with Undo() as undo:

@@ -21,6 +21,8 @@ from .saved import Saved, overlapping
 
 _LONGEST = 10_000  # a longer container is a data set or a vocabulary, and no state
 _DEEPEST = 6  # containers, one in another
+_ROOM = 1 << 29  # bytes
+_STATEFUL = ("torch.amp.grad_scaler", "torch.distributed.algorithms")  # even without tensors
 _CONTAINERS = (dict, list, tuple, set, deque)
 _SHARED = {"_thread", "threading", "queue", "_io", "socket", "multiprocessing", "asyncio"}
 
@@ -38,6 +40,9 @@ class RandomState:
             for device in {one.device for one in tensors}
             if device.type not in ("cpu", "meta")
         }
+
+    def of_torch(self) -> bytes:
+        return b"".join(one.numpy().tobytes() for one in (self._cpu, *self._devices.values()))
 
     def restore(self) -> None:
         random.setstate(self._python)
@@ -85,7 +90,7 @@ class Snapshot:
         for one in saved:
             self._undo.push(one.give_back)
 
-    def refresh(self, spare: Collection[Saved] = ()) -> None:
+    def refresh(self, spare: Collection[Saved] = (), is_suspect: bool = False) -> None:
         """Before a call of f."""
         for step in self._steps:
             step()
@@ -94,7 +99,7 @@ class Snapshot:
                 tensor._version if isinstance(tensor, Tensor) and not tensor.is_inference() else 0
             )
             if one not in spare:
-                one.refresh(is_suspect=self._versions.get(one, version) != version)
+                one.refresh(is_suspect or self._versions.get(one, version) != version)
             self._versions[one] = version
 
     def keep(self, step: Callable[..., object], *arguments: object) -> None:
@@ -110,6 +115,9 @@ class Snapshot:
         ):
             return
         self._seen[id(value)] = value
+        if type(value).__name__ == "ShardedTensor":  # it supports almost no method of a tensor
+            self._visit(name, [one.tensor for one in value.local_shards()], depth, found)
+            return
         if isinstance(value, nn.Module):
             depth = _DEEPEST
             self.keep(_set_mode, value, value.training)
@@ -119,6 +127,14 @@ class Snapshot:
                 *value._modules.items(),
             ):
                 self._visit(f"{name}.{key}", one, depth, found)
+            if isinstance(value, nn.parallel.DistributedDataParallel):
+                # Its other attributes must stay in step with its reducer, which cannot be put back.
+                for key in ("require_forward_param_sync", "require_backward_grad_sync"):
+                    self.keep(setattr, value, key, getattr(value, key))
+                self._visit(
+                    f"{name}.hooks", [state for _, state in value._comm_hooks], depth, found
+                )
+                return
             if isinstance(value, torch.jit.ScriptModule):  # it keeps them outside its __dict__
                 for key, buffer in value._buffers.items():
                     self.keep(setattr, value, key, buffer)
@@ -167,11 +183,24 @@ class Snapshot:
             self.keep(_detach, owner)
 
 
+def save_training_state(objects: Sequence[object], weights: Sequence[object], undo: Undo) -> None:
+    """The modules and optimizers among `objects`, and the .grad of their tensors."""
+    owners = [one for one in objects if isinstance(one, nn.Module | torch.optim.Optimizer | Tensor)]
+    snapshot = Snapshot(undo, [one for one in weights if isinstance(one, Tensor)])
+    for owner in owners:
+        snapshot.add("the step's state", owner, _ROOM)
+    for tensor in (one for one in snapshot.tensors if one.is_leaf and one.requires_grad):
+        undo.push(setattr, tensor, "grad", tensor.grad)
+        tensor.grad = None
+
+
 def _is_plain_object(value: object) -> bool:
     """Such as a cache or a moving average; not what other threads or the system have a part in."""
     kind = type(value)
     if callable(value) or isinstance(value, _CONTAINERS):
         return False
+    if kind.__module__.startswith(_STATEFUL):
+        return True
     attributes = getattr(value, "__dict__", {}).values()
     if kind is SimpleNamespace or not is_library(kind.__module__):
         return not any(package_of(type(one).__module__) in _SHARED for one in attributes)

@@ -3,10 +3,11 @@
 import math
 import os
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Generic, Self, TypeVar
+from operator import add
+from typing import Generic, NamedTuple, Self, TypeVar
 
 from .._core import ArrayReport as EngineArray
 from .._core import Cause, Coverage, StepResidual
@@ -37,6 +38,14 @@ class Finding:
     measured: float
     error: float
     imaginary: bool = False
+    rank: int | None = None  # that holds it, in a check with a process group
+
+
+class Placement(NamedTuple):
+    """Of an array that one rank holds."""
+
+    rank: int
+    offset: tuple[int, ...] | None  # in the whole, if that is known
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +107,7 @@ class ReportData:
     paths: Sequence[Path]  # one for each of the result's arrays
     ops: Sequence[Op] = field(default_factory=list)
     is_of_whole: bool = True  # otherwise the result only sums up the ops
+    placements: Sequence[Placement] = ()
 
     resolution = _Field[float]()
     error_bound = _Field[float]()
@@ -142,11 +152,17 @@ class ReportData:
 
     def replace(self, **fields: object) -> Self:
         """A copy with other values for some of the engine's fields."""
-        return type(self)(self.result.replace(**fields), self.paths, self.ops, self.is_of_whole)
+        return replace(self, result=self.result.replace(**fields))
+
+    def undecided(self, reason: str) -> Self:
+        """An inconclusive report in place of this one."""
+        return self.unmeasured(reason=reason, evaluations=self.evaluations, notes=self.notes)
 
     def with_notes(self, notes: Sequence[str]) -> Self:
         return self.replace(notes=list(dict.fromkeys([*self.notes, *notes]))) if notes else self
 
     def _located(self, one: EngineFinding) -> Finding:
         path, index = self.paths[one.array], tuple(one.index)
-        return Finding(path, index, one.claimed, one.measured, one.error, one.imaginary)
+        rank, offset = self.placements[one.array] if self.placements else (None, None)
+        index = tuple(map(add, index, offset)) if offset else index
+        return Finding(path, index, one.claimed, one.measured, one.error, one.imaginary, rank)

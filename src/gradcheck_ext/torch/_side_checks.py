@@ -29,8 +29,8 @@ class _Undefine(torch.autograd.Function):
 
 def random_like(tensor: Tensor, generator: torch.Generator) -> Tensor:
     """Uniform between -1 and 1. The global generator is the caller's, and is left alone."""
-    values = torch.empty(tensor.shape, dtype=tensor.dtype).uniform_(-1, 1, generator=generator)
-    return values.to(tensor.device)
+    values = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    return values.uniform_(-1, 1, generator=generator).to(tensor.device)
 
 
 def _differ(a: Tensor, b: Tensor, roundings: float, atol: float = 0) -> bool:

@@ -21,6 +21,7 @@ Index count_in(const Survey& survey) {
 // A claim is read where its variable lies, even if it was computed elsewhere.
 void bring_to(Device* device, Gradient& gradient) {
   for (Array* array : {&gradient.values, &gradient.starts}) {
+    if (device && device->adopts_host_memory()) array->device = device;
     if (!array->data || array->device == device) continue;
     const OwnedArray copy = copy_to(device, *array);
     *array = copy.array;

@@ -25,6 +25,10 @@ class ClaimedGradient {
   const Survey& survey(std::size_t leaf) const { return leaves_[leaf].survey; }
   const Survey& survey() const { return total_; }
   DType dtype(std::size_t leaf) const { return leaves_[leaf].dtype; }  // that it was computed in
+  double rounding(std::size_t leaf) const { return has_entries() ? gradients_[leaf].rounding : 0; }
+  bool is_of_step() const {
+    return std::ranges::any_of(gradients_, [](const Gradient& one) { return one.rounding > 0; });
+  }
   double boost() const { return boost_; }
 
   // Of a leaf's non-zero claims; zero if it has none.

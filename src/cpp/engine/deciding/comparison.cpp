@@ -12,6 +12,9 @@ constexpr Index suspects_per_array = 4;
 constexpr int moved_points = 7;
 constexpr double longest_move = 1. / 32;
 
+// A step rounds an entry once for each time that its id comes up.
+constexpr double most_repeats = 1 << 13;
+
 // Two errors or slopes that are within this share of each other are the same one.
 constexpr double same_share = 0.2;
 
@@ -50,6 +53,7 @@ Comparison::Comparison(Prober& subject, Prober& truth, const Allowances& allowan
             : Bound{i, std::max(resolution_of(allowance, trusted, i), 1.1 * sums.largest / rms),
                     margin * std::sqrt(sums.squares / sums.bb),
                     sums.squares < earning_share * earning_share * sums.bb});
+    if (is_lost_to_rounding(i)) continue;
     const bool has_signal = sums.bb > std::pow(allowance.absolute, 2) * trusted.survey(i).nonzero;
     // Entries that are alike or share a sum round alike, so a little of their error does not
     // cancel.
@@ -64,6 +68,11 @@ Comparison::Comparison(Prober& subject, Prober& truth, const Allowances& allowan
         suspects_.push_back(suspect);
     }
   }
+}
+
+bool Comparison::is_lost_to_rounding(std::size_t leaf) const {
+  return subject_.claim().survey(leaf).non_finite == 0 &&
+         sums_[leaf].largest < most_repeats * subject_.claim().rounding(leaf);
 }
 
 void Comparison::drop_what_has_changed(bool is_nearest) {

@@ -29,6 +29,9 @@ class Comparison {
   // Evaluates both at moved points, `epsilon` being a last place. The claims must still be held.
   std::optional<Fault> persisting(double epsilon);
 
+  // Whether the subject is a step that differs by no more than x may have swallowed.
+  bool is_lost_to_rounding(std::size_t leaf) const;
+
  private:
   struct Suspect {
     Index ordinal;

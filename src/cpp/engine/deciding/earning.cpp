@@ -37,8 +37,9 @@ bool is_constant(Inquiry& inquiry, const Region& region) {
             prober.sample(direction, places * std::min(epsilon, double{FLT_EPSILON}), 1).f.swing;
     }
     const double most = std::sqrt(epsilon) * std::max(1., prober.output_norm());
-    return *(known =
-                 wavering * std::max(std::min(minute, most), DBL_EPSILON * prober.output_norm()));
+    const double last_place = epsilon_of(type) * prober.output_norm() / wavering;
+    return *(known = wavering * std::max({std::min(minute, most), last_place,
+                                          DBL_EPSILON * prober.output_norm()}));
   };
 
   double wavered_at = 0;

@@ -35,7 +35,7 @@ Allowance Tolerance::entry(const ClaimedGradient& claim, std::size_t leaf, DType
   const double leftover =
       rms > 0 ? cancelled(claim, cancelled_in.value_or(dtype)) * rms / claim.signal(leaf) : 0;
   const double floor = claim.boost() * (is_finite(leftover) ? leftover : 0) +
-                       few_roundings * type.epsilon * type.tiny;
+                       few_roundings * type.epsilon * type.tiny + claim.rounding(leaf);
   return {row.relative, row.absolute * claim.mean_magnitude(leaf) + row.cancellation * rms + floor};
 }
 

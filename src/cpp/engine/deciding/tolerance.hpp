@@ -6,7 +6,7 @@
 //
 // where `mean` and `rms` are those of the magnitudes of its array's non-zero claims, and `floor` is
 // a few roundings of what the claim's type cannot hold: its least number, and the gradient of all
-// the other arrays together.
+// the other arrays together. A claim that is read from a step also has one rounding of x.
 //
 //   fail:  |measured - claimed| > tolerance + error, for a slope whose estimate has converged
 //   pass:  for every array, no such disagreement was seen, and

@@ -104,10 +104,16 @@ class Widening {
 
   // False if the real f turns out to be another function.
   bool judge(Comparison& first, ReportBuilder& report) {
+    double lost = 0;
     for (const Bound& bound : first.bounds()) {
       if (report.is_level(bound.leaf) || !report.is_earned(bound.leaf)) continue;
       report.loosen(bound);
-      worst_ = std::max(worst_, bound.error);
+      double& worst = first.is_lost_to_rounding(bound.leaf) ? lost : worst_;
+      worst = std::max(worst, bound.error);
+    }
+    if (lost > tolerances_of(type_).relative) {
+      report.report.notes.push_back(std::string("The ") + name(type_) + " step loses up to " +
+                                    percent(lost) + " of an array's update to rounding.");
     }
     std::optional<Comparison::Fault> fault;
     if (!first.agrees()) {
@@ -122,7 +128,7 @@ class Widening {
     }
     if (!fault) {
       report.report.method += std::string(", and the ") + name(type_) + " gradient is within " +
-                              percent(worst_) + " of the one there";
+                              percent(std::max(worst_, lost)) + " of the one there";
       return true;
     }
     const Measurement& entry = fault->evidence.entries.front();

@@ -49,6 +49,9 @@ class Backend {
 
   // Brings values to the host.
   virtual void read(const Operand& from, Interval entries, double* out) = 0;
+  virtual void pick(const Operand& from, std::span<const Index> ordinals, double* out) {
+    for (Index ordinal : ordinals) read(from, {ordinal, ordinal + 1}, out++);
+  }
 
   virtual Survey survey(const Operand& values, Interval entries) = 0;
   virtual Discrepancy differ(const Operand& a, const Operand& b, Allowance allowance,

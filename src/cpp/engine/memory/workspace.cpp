@@ -32,10 +32,9 @@ void measure_scale(Leaf& leaf) {
   if (size == count) {
     leaf.backend().read(x, {0, size}, sample.data());
   } else {
-    for (Index i = 0; i < count; ++i) {
-      const auto ordinal = static_cast<Index>(derive_key(0, i) % size);
-      leaf.backend().read(x, {ordinal, ordinal + 1}, &sample[i]);
-    }
+    std::array<Index, sample_size> ordinals;
+    for (Index i = 0; i < count; ++i) ordinals[i] = static_cast<Index>(derive_key(0, i) % size);
+    leaf.backend().pick(x, ordinals, sample.data());
   }
   auto end = sample.begin();
   for (double value : std::span(sample.data(), count)) {
@@ -131,11 +130,11 @@ void make_room(Leaf& leaf, Index size) {
 // Multiples of the golden ratio spread evenly, and fall in step with no axis.
 std::vector<double> read_sentinels(const Leaf& leaf) {
   const Array& work = leaf.variable->work;
+  std::array<Index, sentinel_count> positions;
+  for (Index i = 0; i < sentinel_count; ++i)
+    positions[i] = static_cast<Index>(std::fmod(i * std::numbers::phi, 1) * work.size());
   std::vector<double> values(sentinel_count);
-  for (Index i = 0; i < sentinel_count; ++i) {
-    const auto position = static_cast<Index>(std::fmod(i * std::numbers::phi, 1) * work.size());
-    leaf.backend().read({&work}, {position, position + 1}, &values[i]);
-  }
+  leaf.backend().pick({&work}, positions, values.data());
   return values;
 }
 

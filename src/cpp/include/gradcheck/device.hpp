@@ -23,6 +23,9 @@ class Device {
   virtual void download(void* host, const void* device, std::size_t bytes) = 0;
   virtual void upload(void* device, const void* host, std::size_t bytes) = 0;
 
+  // Whether an array in host memory can be given this device as it lies.
+  virtual bool adopts_host_memory() const { return false; }
+
   // The library's own devices have kernels for checks and for gradcheck::ops. Arrays on any other
   // are reached through exec_via_cpu.
   virtual Backend* engine_backend() { return nullptr; }

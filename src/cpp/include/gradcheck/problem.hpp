@@ -51,6 +51,9 @@ struct Gradient {
 
   std::vector<Index> repeated_rows;  // rows that were given more than once, ascending
   Buffer owner;                      // keeps the memory alive
+
+  // If it was read from a step that was added to x: what one rounding of x does to an entry.
+  double rounding = 0;
 };
 
 // Thrown by a model to stop the check at once. Any other exception from f at a perturbed point

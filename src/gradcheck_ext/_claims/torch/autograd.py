@@ -27,6 +27,7 @@ from ..autodiff import Arrays, Autodiff, Backward
 from ..claim import Claim, Restart
 from . import graph
 from .backward import Gradients, accumulated, captured, differentiable, pull, set_gradients_aside
+from .collectives import refuse_collectives
 
 _FILLING = threading.RLock()  # checks on other threads may set the same gradients aside
 
@@ -60,6 +61,7 @@ class Autograd(Autodiff):
 
     def prepare(self, undo: Undo) -> None:
         leave_inference_mode(undo)
+        refuse_collectives(undo)
         self._undo = undo
 
     def take_after(self, real: Claim, around: Callable[[Any], Any]) -> None:

@@ -17,7 +17,7 @@ Gradients = Sequence[Tensor | None]
 Way = Callable[[Tensors, Tensors, Tensors, bool], Gradients]
 
 
-def _run(
+def run_backward(
     outputs: Tensors, sources: Tensors, upstream: Tensors, retain: bool, create_graph: bool = False
 ) -> Gradients:
     """Without sources, into .grad."""
@@ -34,21 +34,21 @@ def _run(
 
 
 def captured(outputs: Tensors, sources: Tensors, upstream: Tensors, retain: bool) -> Gradients:
-    return _run(outputs, sources, upstream, retain)
+    return run_backward(outputs, sources, upstream, retain)
 
 
 def differentiable(
     outputs: Tensors, sources: Tensors, upstream: Tensors, retain: bool
 ) -> Gradients:
-    return _run(outputs, sources, upstream, retain, create_graph=True)
+    return run_backward(outputs, sources, upstream, retain, create_graph=True)
 
 
-def set_gradients_aside(leaves: Iterable[Tensor], undo: Undo) -> None:
+def set_gradients_aside(leaves: Iterable[Tensor], undo: Undo, keeps_hooks: bool = False) -> None:
     """Lets a backward pass fill .grad without a trace, and without an optimizer's hook stepping."""
     for leaf in leaves:
         undo.push(setattr, leaf, "grad", leaf.grad)
         leaf.grad = None
-        if hooks := leaf._post_accumulate_grad_hooks:
+        if (hooks := leaf._post_accumulate_grad_hooks) and not keeps_hooks:
             undo.push(hooks.update, dict(hooks))
             hooks.clear()
 
@@ -57,7 +57,7 @@ def accumulated(outputs: Tensors, sources: Tensors, upstream: Tensors, retain: b
     """By way of .grad, where a backward pass inside this one leaves its results."""
     with Undo() as undo:
         set_gradients_aside({*sources, *leaves_of(outputs)}, undo)
-        _run(outputs, (), upstream, retain)
+        run_backward(outputs, (), upstream, retain)
         return [source.grad for source in sources]
 
 

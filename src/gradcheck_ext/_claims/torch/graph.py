@@ -49,7 +49,10 @@ def runs_python(outputs: Sequence[Tensor]) -> bool:
 
 def inner_precision(outputs: Sequence[Tensor]) -> DType:
     """The half-precision type that the outputs were computed by way of, as under autocast."""
-    dtypes = {value.dtype for node in _nodes(outputs) for value in node._input_metadata}
+    return coarsest({value.dtype for node in _nodes(outputs) for value in node._input_metadata})
+
+
+def coarsest(dtypes: Set[torch.dtype]) -> DType:
     if torch.bfloat16 in dtypes:
         return DType.BFLOAT16
     return DType.FLOAT16 if torch.float16 in dtypes else DType.FLOAT64

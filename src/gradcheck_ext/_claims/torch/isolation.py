@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import torch
@@ -39,6 +40,7 @@ class Isolated(Stateful):
     """Every call of f starts from what `state` holds now, and `undo` goes back to that.
 
     `copies` names those of `checked` that are nobody's weights, and that a kernel may use as scratch.
+    `keeps_hooks` is for the hooks that run once a gradient has been accumulated.
     """
 
     def __init__(
@@ -50,9 +52,10 @@ class Isolated(Stateful):
         random: RandomState,
         undo: Undo,
         copies: Collection[str] = (),
+        keeps_hooks: bool = False,
     ) -> None:
         self._f, self._state, self._checked, self._rows = f, state, checked, rows
-        self._random, self._has_claimed, self.calls = random, False, 0
+        self.random, self._has_claimed, self.calls = random, False, 0
         self._copies = copies
         self._rows_read: dict[str, Indices] = {}
         self.lookups: TrueLookups | None = TrueLookups()
@@ -62,7 +65,11 @@ class Isolated(Stateful):
             self.snapshot.add(name, root, _ROOM)
         self.snapshot.keep(random.restore)
         tensors = self.snapshot.tensors
-        set_gradients_aside((one for one in tensors if one.is_leaf), undo)
+        leaves = [one for one in tensors if one.is_leaf]
+        if keeps_hooks:  # .grad may be a view of a bucket, which a gradient sync fills
+            for saved in Saved.each((".grad", one.grad) for one in leaves):
+                undo.push(saved.give_back)
+        set_gradients_aside(leaves, undo, keeps_hooks)
 
         def save_optimizer(optimizer: torch.optim.Optimizer, *_: object) -> None:
             stepped = {id(one) for group in optimizer.param_groups for one in group["params"]}
@@ -75,7 +82,7 @@ class Isolated(Stateful):
 
     def __reduce__(self) -> tuple[object, ...]:
         """An executor's worker has its own copy of the state, which nobody needs back."""
-        return _on_worker, (self._f, self._state, self._checked, self._random)
+        return _on_worker, (self._f, self._state, self._checked, self.random)
 
     def restrict(self, rows_read: Mapping[int, Indices]) -> None:
         names = list(self._checked)
@@ -95,12 +102,15 @@ class Isolated(Stateful):
 
     def _evaluate(self) -> PyTree:
         self.calls += 1
+        return self.run(partial(self._f, *self._arguments[0], **self._arguments[1]))
+
+    def run(self, function: Callable[[], T]) -> T:
         with Undo() as undo:
-            undo.push(_pop_modes_to, torch._C._len_torch_function_stack())
+            undo.push(pop_modes_to, torch._C._len_torch_function_stack())
             if self.lookups:
                 torch._C._push_on_torch_function_stack(self.lookups)
             try:
-                return self._f(*self._arguments[0], **self._arguments[1])
+                return function()
             except KeyboardInterrupt as interrupt:
                 # PyTorch lifts a mode inside a generator, which pushes it again when it is freed.
                 traceback.clear_frames(interrupt.__traceback__)
@@ -126,7 +136,8 @@ class Isolated(Stateful):
             self._before_step = {k: one for k, one in before.items() if k not in self._copies}
             raise Undecidable(
                 f"the backward pass changes {stepped[0]} itself, as a fused optimizer does, so there "
-                "is no gradient to judge. The step was undone. Switch it off for the check."
+                "is no gradient to judge. The step was undone. Give check_module its lr=, if it is "
+                "plain SGD, or else switch it off."
             )
         return result
 
@@ -173,6 +184,6 @@ def _tensors(result: PyTree) -> list[Tensor]:
     return [dense(one.detach()) for one in leaves if isinstance(one, Tensor)]
 
 
-def _pop_modes_to(depth: int) -> None:
+def pop_modes_to(depth: int) -> None:
     while torch._C._len_torch_function_stack() > depth:
         torch._C._pop_torch_function_stack()

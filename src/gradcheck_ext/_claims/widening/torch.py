@@ -77,6 +77,10 @@ class _Mode(TorchFunctionMode):
         if real._backward_hooks and copy.requires_grad and not copy._backward_hooks:
             for hook in real._backward_hooks.values():
                 copy.register_hook(hook)
+        hooks = real._post_accumulate_grad_hooks
+        if hooks and copy.requires_grad and not copy._post_accumulate_grad_hooks:
+            for hook in hooks.values():  # it may look its optimizer up by the real weight
+                copy.register_post_accumulate_grad_hook(lambda _, hook=hook: hook(real))
         return copy
 
     def _copy(self, tensor: Tensor) -> Tensor:

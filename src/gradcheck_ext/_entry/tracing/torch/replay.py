@@ -24,6 +24,7 @@ from ...._arrays.torch import (
 from ...._claims import Derived
 from ...._claims.torch.alterations import switch_off_alterations, unpadded_rows
 from ...._claims.torch.backward import Gradients, accumulated, pull
+from ...._claims.torch.collectives import intercept_collectives, may_communicate
 from ...._claims.torch.forward import push_forward
 from ...._claims.torch.isolation import Isolated, unshare
 from ...._core import GUARD_BYTES, Undo
@@ -33,9 +34,8 @@ from ...._problem.template import Template
 from ...._problem.torch_state import RandomState
 from ...._report import Report, Status
 from ...check import check
-from ..calls import Options, Origin, RecordedCall, followed_by, undecided
+from ..calls import Options, Origin, RecordedCall, Unreplayable, followed_by, undecided
 from . import reproducer
-from .collectives import may_communicate, no_collectives
 
 Autocast = tuple[tuple[str, torch.dtype], ...]  # for each type of device where it is on
 
@@ -158,7 +158,8 @@ class TorchCall(RecordedCall):
                 k: arrays[k].detach().requires_grad_() for k in names if k not in self.weights
             }
             f = self._isolated(partial(self._outputs, arrays), arrays, {}, undo)
-            with _uncompiled(), no_collectives():
+            intercept_collectives(_stop_at_collective, undo)
+            with _uncompiled():
                 outputs = f({k: clone_as_it_lies(one) for k, one in inputs.items()})
                 self._alters_lookups = bool(f.lookups and f.lookups.has_switched)
                 values = {k: y.detach().clone() for k, y in outputs.items()} if is_real else {}
@@ -338,3 +339,7 @@ def _leave_autocast(undo: Undo) -> None:
     guard = torch._C._DisableAutocast()
     undo.push(guard.__exit__, None, None, None)
     guard.__enter__()
+
+
+def _stop_at_collective(name: str, *_: object) -> None:
+    raise Unreplayable(f"it calls a collective ({name}), and so was not replayed.")

@@ -1,0 +1,1 @@
+"""check_module on a model that is spread over a process group."""
