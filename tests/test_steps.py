@@ -89,3 +89,8 @@ def test_another_optimizer_is_inconclusive_and_keeps_its_state(optimizer):
 def test_bad_arguments(options):
     with pytest.raises((TypeError, ValueError), match="lr"):
         gx.check(np.sum, np.ones(3), **options)
+
+
+def test_a_step_that_returns_new_weights_is_refused():
+    with pytest.raises(TypeError, match="write them into x"):
+        gx.check(np.sum, np.ones(3), update=lambda x: x - 0.1, lr=0.1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,12 +99,18 @@ class Update(Claim):
             if len(after) != len(leaves):
                 raise ValueError("update has changed the structure of x; only step its arrays")
             self.roundings = {}
-            return [
+            gradients = [
                 self._read(k, one, before[k], after[one.leaves[0]], filled and filled[k])
                 if one.checked
                 else None
                 for k, one in enumerate(variables)
             ]
+        if not self._stepped and filled is None and _is_another(result, x):
+            raise TypeError(
+                "update returned new weights and left x as it was; write them into x, as in "
+                "x -= lr * gradient"
+            )
+        return gradients
 
     def _read(
         self, number: int, variable: Variable, before: Array, leaf: Any, filled: Any
@@ -217,6 +224,13 @@ def reconsidered(
 def _are_alike(values: Array) -> bool:
     """Whether there are several, all near one positive number."""
     return len(values) > 2 and bool(0 < values.max() < values.min() * (1 + _ALIKE))
+
+
+def _is_another(result: object, x: object) -> bool:
+    """Whether it has the arrays that x has, and none of the same."""
+    new, old = (flatten(one, "the result of update").leaves for one in (result, x))
+    shapes = [[getattr(one, "shape", ()) for one in leaves] for leaves in (new, old)]
+    return shapes[0] == shapes[1] and any(shapes[0]) and not any(map(is_, new, old))
 
 
 def _norm(gradient: Any) -> float:
