@@ -106,6 +106,7 @@ def test_messages_do_not_grow_with_the_table():
 
 
 def breaking(how, call):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     model, loss = ranks.megatron(False)
     before, calls = values(model.parameters()), []
 
