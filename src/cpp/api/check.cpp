@@ -145,7 +145,7 @@ Report check(Problem problem, const Calls& calls, const Options& options) {
   for (Variable& variable : problem.variables) {
     variable.has_room =
         variable.access == Access::copy ||
-        variable.x.size() * item_size(variable.x.dtype) <= options.max_memory.value_or(INT64_MAX);
+        variable.x.size() <= options.max_memory.value_or(INT64_MAX) / item_size(variable.x.dtype);
     if (problem.claim == Claim::jvp) ops::assign(variable.tangent, 0.0);
   }
   return gradcheck::check(problem, model, options);

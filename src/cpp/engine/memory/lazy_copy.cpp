@@ -32,7 +32,7 @@ Index row_bytes(Array array) {
 bool is_suited(const Variable& variable) {
   const Array& work = variable.work;
   if (!pages::can_close || !variable.may_be_lazy || work.device ||
-      work.size() * item_size(variable.x.dtype) < least_lazy_bytes)
+      work.size() < least_lazy_bytes / item_size(variable.x.dtype))
     return false;
   if (variable.access == Access::copy) return work.is_packed();
   return (variable.access == Access::mapped || variable.has_room) &&
