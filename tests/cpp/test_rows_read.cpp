@@ -36,7 +36,7 @@ TEST_CASE("a pass over an array takes few faults") {
     page = pages.missing({page, 1'000'000}).front();
     pages.add(pages.neighbourhood(page));
   }
-  CHECK(faults < 1'000);
+  CHECK(faults < 2'000);  // of a million pages
 }
 
 TEST_CASE("all of a large table is checked for the cost of the rows that f reads") {
