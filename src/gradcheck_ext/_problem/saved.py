@@ -9,6 +9,8 @@ import numpy as np
 from .._arrays import framework_of
 from .._core import Undo, enclosing_blocks
 
+STATE_BYTES = 1 << 29  # that are saved of the arrays that are neither checked nor buffers
+
 _SMALL = 1 << 19  # bytes that are always saved, and compared before every call
 _SAMPLE = 256  # entries that are watched in an array that is too large to save
 _STRIDE = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, and fall in step with no axis

@@ -9,9 +9,8 @@ from typing import Any
 
 from .._core import Undo
 from .references import is_array, is_library, package_of, reachable, read
-from .saved import Saved, overlapping
+from .saved import STATE_BYTES, Saved, overlapping
 
-_ROOM = 1 << 29  # bytes that are saved; larger arrays are watched through a sample
 _OPEN = ("builtins", "torch")  # functions and methods; loss scalers and schedulers
 _LONGEST = 1_000  # a longer dict is a vocabulary, and no state
 
@@ -23,7 +22,7 @@ def save_state(roots: Sequence[object], weights: Sequence[object], undo: Undo) -
     others = [
         one for one, is_x in zip(arrays, overlapping(arrays, weights), strict=True) if not is_x
     ]
-    for saved in Saved.each((("an array of the step's", one) for one in others), _ROOM):
+    for saved in Saved.each((("an array of the step's", one) for one in others), STATE_BYTES):
         undo.push(saved.give_back)
     for one, slot in found:
         if slot and is_array(one):

@@ -17,11 +17,10 @@ from torch.nn.parameter import is_lazy
 from .._arrays.torch import TORCH, set_versions
 from .._core import Undo
 from .references import is_library, package_of
-from .saved import Saved, overlapping
+from .saved import STATE_BYTES, Saved, overlapping
 
 _LONGEST = 10_000  # a longer container is a data set or a vocabulary, and no state
 _DEEPEST = 6  # containers, one in another
-_ROOM = 1 << 29  # bytes
 _STATEFUL = ("torch.amp.grad_scaler", "torch.distributed.algorithms")  # even without tensors
 _CONTAINERS = (dict, list, tuple, set, deque)
 _SHARED = {"_thread", "threading", "queue", "_io", "socket", "multiprocessing", "asyncio"}
@@ -188,7 +187,7 @@ def save_training_state(objects: Sequence[object], weights: Sequence[object], un
     owners = [one for one in objects if isinstance(one, nn.Module | torch.optim.Optimizer | Tensor)]
     snapshot = Snapshot(undo, [one for one in weights if isinstance(one, Tensor)])
     for owner in owners:
-        snapshot.add("the step's state", owner, _ROOM)
+        snapshot.add("the step's state", owner, STATE_BYTES)
     for tensor in (one for one in snapshot.tensors if one.is_leaf and one.requires_grad):
         undo.push(setattr, tensor, "grad", tensor.grad)
         tensor.grad = None

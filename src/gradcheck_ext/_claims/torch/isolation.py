@@ -8,19 +8,19 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import _global_optimizer_pre_hooks
+from torch.overrides import TorchFunctionMode
 
 from ..._arrays import Indices
 from ..._arrays.torch import TORCH, dense
 from ..._core import GUARD_BYTES, Undo
 from ..._problem import PyTree, Saved, Stateful, flatten
+from ..._problem.saved import STATE_BYTES
 from ..._problem.torch_state import RandomState, Snapshot
 from ..claim import Undecidable
 from .alterations import TrueLookups
 from .backward import set_gradients_aside
 
 T = TypeVar("T")
-
-_ROOM = 1 << 29  # bytes that are saved of the tensors that are neither checked nor buffers
 
 
 def tensors_of(module: nn.Module) -> list[Tensor]:
@@ -62,7 +62,7 @@ class Isolated(Stateful):
         self._before_step: dict[str, int] = {}
         self.snapshot = Snapshot(undo, list(checked.values()))
         for name, root in state.items():
-            self.snapshot.add(name, root, _ROOM)
+            self.snapshot.add(name, root, STATE_BYTES)
         self.snapshot.keep(random.restore)
         tensors = self.snapshot.tensors
         leaves = [one for one in tensors if one.is_leaf]
@@ -106,9 +106,7 @@ class Isolated(Stateful):
 
     def run(self, function: Callable[[], T]) -> T:
         with Undo() as undo:
-            undo.push(pop_modes_to, torch._C._len_torch_function_stack())
-            if self.lookups:
-                torch._C._push_on_torch_function_stack(self.lookups)
+            push_mode(self.lookups, undo)
             try:
                 return function()
             except KeyboardInterrupt as interrupt:
@@ -184,6 +182,13 @@ def _tensors(result: PyTree) -> list[Tensor]:
     return [dense(one.detach()) for one in leaves if isinstance(one, Tensor)]
 
 
-def pop_modes_to(depth: int) -> None:
+def push_mode(mode: TorchFunctionMode | None, undo: Undo) -> None:
+    """`undo` also pops any mode that is left above it."""
+    undo.push(_pop_modes_to, torch._C._len_torch_function_stack())
+    if mode:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+def _pop_modes_to(depth: int) -> None:
     while torch._C._len_torch_function_stack() > depth:
         torch._C._pop_torch_function_stack()

@@ -16,7 +16,7 @@ from ..._problem.torch_state import RandomState
 from ..claim import Filled, Procedure
 from . import graph
 from .backward import run_backward
-from .isolation import Isolated, pop_modes_to
+from .isolation import Isolated, push_mode
 
 
 class _Backwards(TorchFunctionMode):
@@ -48,8 +48,7 @@ def _is_given(argument: object) -> bool:
 
 def _watching(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> DType:
     with Undo() as undo:
-        undo.push(pop_modes_to, torch._C._len_torch_function_stack())
-        torch._C._push_on_torch_function_stack(mode := _Backwards())
+        push_mode(mode := _Backwards(), undo)
         function(*args, **kwargs)
     return mode.precision
 

@@ -32,16 +32,16 @@ _MUST_AGREE = ("policy", "rtol", "resolution", "max_evals", "max_memory")
 class _Check:
     def __init__(self, local: Claim, ranks: Lockstep, options: Options, progress: Any) -> None:
         self._local, self._ranks, self._options, self._progress = local, ranks, options, progress
-        self._limit, self.evaluations = options.max_evals, 0
+        self._limit, self._spent = options.max_evals, 0
 
     def run(self, pieces: Sequence[Piece]) -> tuple[Report, dict[str, int]]:
         """Also each replica whose gradients differ, with the rank that is furthest from the first."""
         claim = Spread(self._local, pieces, self._ranks)
         if self._limit is not None:
-            self._options.max_evals = max(1, self._limit - self.evaluations)
+            self._options.max_evals = max(1, self._limit - self._spent)
         with showing(self._progress if self._ranks.rank == 0 else False) as claim.progress:
             report = examine(claim, partial(run_engine, options=self._options))
-        self.evaluations += report.evaluations
+        self._spent += report.evaluations
         if report.status == Status.FAIL and isinstance(self._local, Update):
             report = self._reconsidered(report, claim, pieces, self._local)
         if report.paths:
@@ -100,7 +100,7 @@ def check_on_ranks(
     except Undecidable as end:
         report = Report.unmeasured(reason=str(end))
     notes = [note for some in ranks.together(lambda: local.notes) for note in some]
-    return report.with_notes(notes).replace(evaluations=check.evaluations)
+    return report.with_notes(notes)
 
 
 def _verdict(

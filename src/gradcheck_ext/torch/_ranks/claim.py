@@ -1,5 +1,6 @@
 """The mean loss over the ranks, and its claimed gradient, as every rank hands them to its engine."""
 
+from collections import Counter
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
@@ -36,6 +37,7 @@ class Spread(Claim):
     def __init__(self, local: Claim, pieces: Sequence[Piece], ranks: Lockstep) -> None:
         self._local, self._pieces, self._ranks = local, pieces, ranks
         self.numbers = {one.path[0]: k for k, one in enumerate(local.inputs.variables)}
+        self._counts = Counter(one.parameter for one in pieces)
         inputs = copy(local.inputs)
         inputs.variables = list(map(self._variable, pieces))
         inputs.paths = [(one.parameter,) for one in pieces]
@@ -56,7 +58,7 @@ class Spread(Claim):
 
     def _name(self, piece: Piece) -> str:
         name, part = label("x", (piece.parameter,)), piece.part
-        if sum(one.parameter == piece.parameter for one in self._pieces) == 1:
+        if self._counts[piece.parameter] == 1:
             return name
         if part.offset is None:
             return f"rank {self._ranks.ranks[piece.holders[0]]}'s {name}"
@@ -106,9 +108,8 @@ class Spread(Claim):
         mine = _dense(own if is_here else None, piece)
         theirs = mine.copy()
         ranks.broadcast(piece.holders[0], theirs.reshape(-1).view(np.uint8))
-        a, b = computable(mine), computable(theirs)
-        largest = max(abs(a).max(), abs(b).max(), 1e-300)
-        share = float(np.nan_to_num(abs(a - b).max() / largest, nan=1)) if is_here else 0
+        largest = max(abs(mine).max(), abs(theirs).max(), 1e-300)
+        share = float(np.nan_to_num(abs(mine - theirs).max() / largest, nan=1)) if is_here else 0
         worst = max((one, rank) for rank, one in enumerate(ranks.gather(share)))
         self.disagreements.setdefault(piece.parameter, worst)
         return theirs

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..._arrays import Array, DType, Indices, on_host
 from ..._claims import Undecidable
 from ..._problem import Variable
-from .wrappers import ddp_layers, is_instance
+from .wrappers import ddp_layers, is_dtensor
 
 
 @dataclass(frozen=True)
@@ -40,18 +40,14 @@ class Piece:
     is_assumed: bool = False  # to be a replica, for being equal on all ranks
 
 
-def _is_dtensor(value: object) -> bool:
-    return is_instance(value, "tensor", "DTensor")
-
-
 def local_part(tensor: Any) -> Tensor:
-    return tensor._local_tensor if _is_dtensor(tensor) else tensor  # type: ignore[no-any-return]
+    return tensor._local_tensor if is_dtensor(tensor) else tensor  # type: ignore[no-any-return]
 
 
 def local_gradient(parameter: Any) -> Tensor | None:
     """As an optimizer would apply it, with any sum that is still due."""
     gradient = parameter.grad
-    if not _is_dtensor(gradient):
+    if not is_dtensor(gradient):
         return gradient  # type: ignore[no-any-return]
     from torch.distributed.tensor import Replicate
 
@@ -60,7 +56,7 @@ def local_gradient(parameter: Any) -> Tensor | None:
 
 
 def whole(value: Any) -> Any:
-    return value.full_tensor() if _is_dtensor(value) else value
+    return value.full_tensor() if is_dtensor(value) else value
 
 
 def checksum(values: Array) -> int:
@@ -94,7 +90,7 @@ def parts_of(
 
 
 def _position(parameter: Any) -> tuple[tuple[int, ...] | None, Hashable]:
-    if not _is_dtensor(parameter):
+    if not is_dtensor(parameter):
         return None, None
     from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 

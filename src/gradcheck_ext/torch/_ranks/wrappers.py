@@ -13,9 +13,13 @@ from ..._problem.torch_state import Snapshot
 _FSDP_SWITCHES = ("reduce_grads", "all_reduce_grads", "reshard_after_backward")
 
 
-def is_instance(value: object, module: str, name: str) -> bool:
+def _is_instance(value: object, module: str, name: str) -> bool:
     """Of a class in torch.distributed, which is not imported for that."""
     return isinstance(value, getattr(sys.modules.get(f"torch.distributed.{module}"), name, ()))
+
+
+def is_dtensor(value: object) -> bool:
+    return _is_instance(value, "tensor", "DTensor")
 
 
 def ddp_layers(module: nn.Module) -> Iterator[Any]:
@@ -23,16 +27,16 @@ def ddp_layers(module: nn.Module) -> Iterator[Any]:
 
 
 def _fsdp_layers(module: nn.Module) -> Iterator[Any]:
-    return (one for one in module.modules() if is_instance(one, "fsdp", "FSDPModule"))
+    return (one for one in module.modules() if _is_instance(one, "fsdp", "FSDPModule"))
 
 
 def refuse_without_group(module: nn.Module) -> None:
     """Their gradients are synced by hooks that a plain check would not run."""
     if any(one.process_group.size() > 1 for one in ddp_layers(module)):
         raise needs_group("the module holds a DistributedDataParallel")
-    if any(is_instance(one, "fsdp", "FullyShardedDataParallel") for one in module.modules()):
+    if any(_is_instance(one, "fsdp", "FullyShardedDataParallel") for one in module.modules()):
         raise needs_group("the module holds a FullyShardedDataParallel")
-    if any(is_instance(one, "tensor", "DTensor") for one in module.parameters()):
+    if any(map(is_dtensor, module.parameters())):
         raise needs_group("the module holds a DTensor")
 
 
