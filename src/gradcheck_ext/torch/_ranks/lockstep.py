@@ -153,10 +153,10 @@ class Lockstep:
         self._arrivals[group.group_name] += 1
         place = f"{group.group_name}/{self._arrivals[group.group_name]}"
         keys = {rank: f"{place}/{rank}" for rank in map(self.ranks.index, members)}
+        self._raise_interrupt()  # not later: the others count on a rank that has come
         self._set(keys[self.rank])
         start = time.monotonic()
         while not self._has(*keys.values()):
-            self._raise_interrupt()
             gone = [k for k, key in keys.items() if self._has(f"left/{k}") and not self._has(key)]
             if gone and self._has("failed"):
                 raise _Abandoned
